@@ -1,0 +1,28 @@
+package kinds
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+)
+
+// ServiceAccount describes core/v1 ServiceAccount.
+func ServiceAccount() *Kind {
+	return &Kind{
+		GVK:          corev1.SchemeGroupVersion.WithKind("ServiceAccount"),
+		Resource:     "serviceaccounts",
+		Singular:     "serviceaccount",
+		ShortNames:   []string{"sa"},
+		Namespaced:   true,
+		New:          func() Object { return &corev1.ServiceAccount{} },
+		Resident:     true,
+		ValidateName: apivalidation.ValidateServiceAccountName,
+		Prepare:      preparing(prepareServiceAccount),
+	}
+}
+
+// prepareServiceAccount keeps only the names of secrets, so that none points into another namespace.
+func prepareServiceAccount(account, _ *corev1.ServiceAccount) {
+	for i, secret := range account.Secrets {
+		account.Secrets[i] = corev1.ObjectReference{Name: secret.Name}
+	}
+}
