@@ -1,0 +1,185 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ImportResult is what became of one archive.
+type ImportResult struct {
+	// File is the archive's path.
+	File string
+	// Names are the images that are in the store. Err may be set as well, for the archive's others.
+	Names []string
+	// Unchanged means that the archive was imported before, and was not read.
+	Unchanged bool
+	Err       error
+}
+
+// pendingArchive is an archive whose layers are staged.
+type pendingArchive struct {
+	result *ImportResult
+	stamp  string
+	images []stagedImage
+}
+
+type stagedImage struct {
+	refs    []Reference
+	digests []string
+	plan    *plan
+}
+
+// ImportDir imports the archives in dir, in the order of their names. A bad archive or image
+// spoils no other. The error is for a fault of the folder or the store; a missing folder is none.
+func (s *Store) ImportDir(ctx context.Context, dir string) ([]ImportResult, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("import images: %w", err)
+	}
+	var files []string
+	for _, entry := range entries {
+		if _, isArchive := archiveStem(entry.Name()); isArchive && !entry.IsDir() {
+			files = append(files, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return s.Import(ctx, files...)
+}
+
+// archiveStem passes over hidden files and those still being copied, such as web.tar.partial.
+// Formats that cannot be read count as archives, so that they earn an error.
+func archiveStem(file string) (stem string, isArchive bool) {
+	file = strings.ToLower(filepath.Base(file))
+	for suffix := range strings.FieldsSeq(".tar .tar.gz .tgz .tar.zst .tar.zstd .tzst .tar.bz2 .tbz .tbz2 .tar.xz .txz .tar.lz4 .gz .zst .oci .zip") {
+		if stem, found := strings.CutSuffix(file, suffix); found {
+			return stem, !strings.HasPrefix(file, ".")
+		}
+	}
+	return file, false
+}
+
+// Import is ImportDir for archives of any name and place.
+func (s *Store) Import(ctx context.Context, files ...string) ([]ImportResult, error) {
+	s.importing.Lock()
+	defer s.importing.Unlock()
+	results := make([]ImportResult, len(files))
+	var pending []*pendingArchive
+	for i, file := range files {
+		result := &results[i]
+		result.File = file
+		// Taken before reading, so that a file which changes meanwhile is read again.
+		stamp, err := stampOf(file)
+		if known := s.index.Load().Archives[file]; err != nil {
+			result.Err = fmt.Errorf("import %s: %w", file, err)
+		} else if known.Stamp == stamp {
+			result.Names, result.Unchanged = known.Names, true
+		} else {
+			pending = append(pending, &pendingArchive{result: result, stamp: stamp})
+		}
+	}
+	if len(pending) > 0 {
+		if err := s.importBatch(ctx, pending); err != nil {
+			return nil, fmt.Errorf("import images: %w", err)
+		}
+	}
+	return results, nil
+}
+
+// stampOf includes the time of the last change of status, which no copying tool can preserve.
+func stampOf(file string) (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(file, &stat); err != nil {
+		return "", err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return "", errors.New("not a regular file")
+	}
+	return fmt.Sprintf("%d %d %d", stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()), nil
+}
+
+func (s *Store) importBatch(ctx context.Context, pending []*pendingArchive) error {
+	work, err := s.newBatch()
+	if err != nil {
+		return err
+	}
+	defer work.close(true)
+	for _, archive := range pending {
+		if err := archive.stage(ctx, work); err != nil {
+			archive.result.Err = fmt.Errorf("import %s: %w", archive.result.File, err)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	if err := work.commit(); err != nil {
+		return err
+	}
+	return s.update(func(x *index) {
+		for _, archive := range pending {
+			archive.record(x)
+		}
+	})
+}
+
+func (p *pendingArchive) stage(ctx context.Context, work *batch) error {
+	source, err := openArchive(ctx, p.result.File, work.dir)
+	if err != nil {
+		return err
+	}
+	defer source.file.Close()
+	stem, _ := archiveStem(p.result.File)
+	images, err := source.images(work.store.platforms, stem)
+	if err != nil {
+		return err
+	}
+	if len(images) == 0 {
+		return errors.New("no image in it has a name: save it by name and tag, not by ID")
+	}
+	var faults error
+	for _, image := range images {
+		var refs []Reference
+		err := image.err
+		for _, name := range image.names {
+			ref, invalid := ParseReference(name)
+			refs, err = append(refs, ref), errors.Join(err, invalid)
+		}
+		if err == nil {
+			err = work.stageAll(ctx, image.plan)
+		}
+		if err == nil {
+			p.images = append(p.images, stagedImage{refs, image.digests, image.plan})
+			continue
+		}
+		if err = fmt.Errorf("image %.300q: %w", image.names[0], err); faults != nil {
+			err = fmt.Errorf("%w; %w", faults, err)
+		}
+		faults = err
+	}
+	return faults
+}
+
+func (p *pendingArchive) record(x *index) {
+	var ids []string
+	for _, image := range p.images {
+		image.plan.record.Imported = true
+		x.add(image.plan.id, image.plan.record)
+		ids = append(ids, image.plan.id)
+		for _, ref := range image.refs {
+			x.bind(ref, image.plan.id, "", image.digests...)
+			if ref.Digest != "" && ref.Tag != "" {
+				x.bind(ref.withDigest(""), image.plan.id, "", ref.Digest)
+			}
+			p.result.Names = append(p.result.Names, ref.String())
+		}
+	}
+	// A failure is not remembered: its cause, such as a full disk, may pass.
+	if p.result.Err == nil {
+		x.Archives[p.result.File] = archiveRecord{Stamp: p.stamp, Names: p.result.Names, IDs: ids}
+	}
+}

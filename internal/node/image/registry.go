@@ -1,0 +1,206 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+const (
+	manifestTypes = string(types.OCIImageIndex + "," + types.DockerManifestList + "," + types.OCIManifestSchema1 + "," + types.DockerManifestSchema2)
+	// maxRetries is how many attempts in a row may bring no new byte of a blob.
+	maxRetries = 3
+	retryPause = 200 * time.Millisecond
+)
+
+// errDownload marks a fault of the link or the registry, as opposed to one of the image.
+var errDownload = errors.New("the download was cut off")
+
+// repository is one pull's session with a registry.
+type repository struct {
+	ctx    context.Context
+	ref    Reference
+	base   string
+	client *http.Client
+	close  func()
+}
+
+func connect(ctx context.Context, ref Reference, credential Credential, options Options) (*repository, error) {
+	host := ref.Host
+	if host == dockerHub {
+		host = "registry-1.docker.io"
+	}
+	hostname, _ := splitPort(host)
+	wire := newGuard(isLoopback(hostname), options)
+	var nameOptions []name.Option
+	if wire.local {
+		nameOptions = append(nameOptions, name.Insecure)
+	}
+	registry, err := name.NewRegistry(host, nameOptions...)
+	if err != nil {
+		return nil, err
+	}
+	login := authn.Anonymous
+	if credential != (Credential{}) {
+		login = authn.FromConfig(authn.AuthConfig{
+			Username: credential.Username, Password: credential.Password,
+			IdentityToken: credential.IdentityToken, RegistryToken: credential.RegistryToken,
+		})
+	}
+	// The result logs in, and switches to plain HTTP if a loopback registry speaks nothing else.
+	session, err := transport.NewWithContext(ctx, registry, login, transport.NewUserAgent(wire, "mini"), []string{"repository:" + ref.Path + ":pull"})
+	if err != nil {
+		wire.inner.CloseIdleConnections()
+		return nil, err
+	}
+	return &repository{ctx, ref, "https://" + host + "/v2/" + ref.Path, &http.Client{Transport: session}, wire.inner.CloseIdleConnections}, nil
+}
+
+func (r *repository) request(method, path, header, value string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(r.ctx, method, r.base+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	if value != "" {
+		request.Header.Set(header, value)
+	}
+	response, err := r.client.Do(request)
+	if failed := (*url.Error)(nil); errors.As(err, &failed) {
+		return nil, failed.Err // After a redirect, the address may hold a signature.
+	} else if err != nil {
+		return nil, err
+	}
+	if err := transport.CheckError(response, http.StatusOK, http.StatusPartialContent); err != nil {
+		response.Body.Close()
+		return nil, err
+	}
+	return response, nil
+}
+
+// currentDigest is what the registry says the name stands for, or empty.
+func (r *repository) currentDigest() string {
+	response, err := r.request(http.MethodHead, "/manifests/"+cmp.Or(r.ref.Digest, r.ref.Tag), "Accept", manifestTypes)
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	return response.Header.Get("Docker-Content-Digest")
+}
+
+func (r *repository) topManifest() (*manifest, string, error) {
+	response, err := r.request(http.MethodGet, "/manifests/"+cmp.Or(r.ref.Digest, r.ref.Tag), "Accept", manifestTypes)
+	if err != nil {
+		return nil, "", err
+	}
+	defer response.Body.Close()
+	var body io.Reader = response.Body
+	// Schema 1 has a digest of its own kind, and is refused below with a better reason.
+	digest := cmp.Or(r.ref.Digest, response.Header.Get("Docker-Content-Digest"))
+	if r.ref.Digest != "" || validDigest(digest) && !strings.Contains(response.Header.Get("Content-Type"), "manifest.v1+prettyjws") {
+		body = verified(body, "digest", digest)
+	}
+	data, err := readLimited(body)
+	if err != nil {
+		return nil, "", fmt.Errorf("manifest: %w", explainEOF(err))
+	}
+	parsed, err := parseManifest(data)
+	return parsed, cmp.Or(r.ref.Digest, digestOf(data)), err
+}
+
+func (r *repository) manifest(digest string) (io.ReadCloser, error) {
+	response, err := r.request(http.MethodGet, "/manifests/"+digest, "Accept", manifestTypes)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+func (r *repository) blob(digest string) (io.ReadCloser, error) {
+	return &download{from: r, digest: digest}, nil
+}
+
+// download reads a blob, and carries on where it was when the connection breaks.
+type download struct {
+	from     *repository
+	digest   string
+	body     io.ReadCloser
+	offset   int64
+	failures int
+	err      error
+}
+
+func (d *download) Read(buffer []byte) (int, error) {
+	for d.err == nil {
+		n, err := d.attempt(buffer)
+		if n > 0 {
+			d.offset, d.failures = d.offset+int64(n), 0
+		}
+		if err != nil {
+			_ = d.Close()
+			d.err = d.judge(err)
+		}
+		if n > 0 || err == nil {
+			return n, nil
+		}
+	}
+	return 0, d.err
+}
+
+// judge returns nil, after a pause, if another attempt is worth making.
+func (d *download) judge(err error) error {
+	var refusal *transport.Error
+	if err == io.EOF || errors.As(err, &refusal) && refusal.StatusCode < 500 && refusal.StatusCode != http.StatusTooManyRequests {
+		return err
+	}
+	if d.failures++; d.failures > maxRetries {
+		return fmt.Errorf("%w after %d bytes: %w", errDownload, d.offset, err)
+	}
+	select {
+	case <-time.After(time.Duration((d.failures-1)*(d.failures-1)) * retryPause):
+		return d.from.ctx.Err()
+	case <-d.from.ctx.Done():
+		return d.from.ctx.Err()
+	}
+}
+
+func (d *download) attempt(buffer []byte) (int, error) {
+	if d.body == nil {
+		remainder := ""
+		if d.offset > 0 {
+			remainder = fmt.Sprintf("bytes=%d-", d.offset)
+		}
+		response, err := d.from.request(http.MethodGet, "/blobs/"+d.digest, "Range", remainder)
+		if err == nil {
+			d.body = response.Body
+			if response.StatusCode == http.StatusOK { // The registry ignores ranges.
+				_, err = io.CopyN(io.Discard, response.Body, d.offset)
+			}
+		}
+		if err == io.EOF { // A closed connection, not the end of the blob.
+			err = io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return d.body.Read(buffer)
+}
+
+func (d *download) Close() error {
+	body := d.body
+	if d.body = nil; body == nil {
+		return nil
+	}
+	return body.Close()
+}
