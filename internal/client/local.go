@@ -1,0 +1,161 @@
+package client
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"mini/internal/kinds"
+	"mini/internal/registry"
+	"mini/internal/store"
+)
+
+// Local gives a client for the registry of this process.
+func Local(r *registry.Registry) Interface { return local{r} }
+
+type local struct{ registry *registry.Registry }
+
+func (l local) kind(t Target) (*kinds.Kind, error) {
+	if k := l.registry.Kind(t.GroupResource); k != nil {
+		return k, nil
+	}
+	return nil, apierrors.NewNotFound(t.GroupResource, "")
+}
+
+func (t Target) read(item *store.Item) (Object, error) {
+	switch {
+	case item == nil:
+		return nil, nil
+	case t.MetadataOnly:
+		return item.Meta, nil
+	}
+	return item.Object()
+}
+
+func (l local) Get(ctx context.Context, t Target, namespace, name string) (Object, error) {
+	k, err := l.kind(t)
+	if err != nil {
+		return nil, err
+	}
+	item, err := l.registry.Item(ctx, k, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return t.read(item)
+}
+
+func (l local) List(ctx context.Context, t Target, s Selector) ([]Object, error) {
+	k, err := l.kind(t)
+	if err != nil {
+		return nil, err
+	}
+	page, err := l.registry.List(ctx, k, s, registry.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	objects := make([]Object, len(page.Items))
+	for i, item := range page.Items {
+		if objects[i], err = t.read(item); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
+func (l local) Subscribe(ctx context.Context, t Target, s Selector, handle func(old, obj Object), synced func()) error {
+	k, err := l.kind(t)
+	if err != nil {
+		return err
+	}
+	w, err := l.registry.Watch(ctx, k, s, store.WatchOptions{Snapshot: true, Lossless: true})
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	page, err := w.Snapshot()
+	if err != nil {
+		return err
+	}
+	for _, item := range page.Items {
+		if err := t.deliver(nil, item, handle); err != nil {
+			return err
+		}
+	}
+	synced()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.Ready():
+		}
+		events, _, err := w.Drain()
+		if err != nil {
+			return err
+		}
+		for _, event := range events {
+			before, after := event.Previous, event.Item
+			if event.Type == watch.Deleted {
+				before, after = event.Item, nil
+			}
+			if err := t.deliver(before, after, handle); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (t Target) deliver(before, after *store.Item, handle func(old, obj Object)) error {
+	old, err := t.read(before)
+	if err != nil {
+		return err
+	}
+	obj, err := t.read(after)
+	if err == nil {
+		handle(old, obj)
+	}
+	return err
+}
+
+func (l local) Create(ctx context.Context, t Target, obj Object) (Object, error) {
+	k, err := l.kind(t)
+	if err != nil {
+		return nil, err
+	}
+	return l.registry.Create(ctx, k, obj, registry.WriteOptions{})
+}
+
+func (l local) Update(ctx context.Context, t Target, subresource string, obj Object) (Object, error) {
+	k, err := l.kind(t)
+	if err != nil {
+		return nil, err
+	}
+	if _, known := k.Parts[subresource]; subresource != "" && !known {
+		return nil, apierrors.NewMethodNotSupported(t.GroupResource, "update "+subresource)
+	}
+	updated, _, err := l.registry.Update(ctx, k, obj, registry.WriteOptions{Subresource: subresource})
+	return updated, err
+}
+
+func (l local) Delete(ctx context.Context, t Target, namespace, name string, options metav1.DeleteOptions) error {
+	k, err := l.kind(t)
+	if err == nil {
+		_, _, err = l.registry.Delete(ctx, k, namespace, name, options)
+	}
+	return err
+}
+
+func (l local) Bind(ctx context.Context, binding *corev1.Binding) error {
+	return l.registry.Bind(ctx, binding, registry.WriteOptions{})
+}
+
+func (l local) Kinds() ([]KindInfo, <-chan struct{}) {
+	served, changed := l.registry.Kinds()
+	infos := make([]KindInfo, len(served))
+	for i, k := range served {
+		infos[i] = KindInfo{GVK: k.GVK, Resource: k.GroupResource(), Namespaced: k.Namespaced}
+	}
+	return infos, changed
+}

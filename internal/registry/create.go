@@ -1,0 +1,177 @@
+package registry
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"mini/internal/kinds"
+	"mini/internal/store"
+)
+
+// WriteOptions are common to all writes.
+type WriteOptions struct {
+	// Subresource names one of the kind's parts, or "scale".
+	Subresource string
+	DryRun      bool
+	// FieldManager is recorded as the owner of the fields that the write sets. The loops leave
+	// it empty: tracking costs more than the rest of a write.
+	FieldManager string
+	// Warn, if set, receives warnings for the user.
+	Warn func(message string)
+}
+
+const (
+	suffixLength  = 5
+	maxNamePrefix = 63 - suffixLength
+	// nameAttempts makes a clash of generated names as good as impossible: 27^5 is 14 million.
+	nameAttempts = 8
+)
+
+// Create stores a new object. obj is left as it is.
+func (r *Registry) Create(ctx context.Context, k *kinds.Kind, obj Object, options WriteOptions) (Object, error) {
+	obj = copyOf(obj)
+	if err := r.receive(k, obj, nil, options); err != nil {
+		return nil, err
+	}
+	return r.create(ctx, k, obj, options)
+}
+
+func copyOf(obj Object) Object { return obj.DeepCopyObject().(Object) }
+
+// receive defaults an incoming object and notes who set its fields.
+func (r *Registry) receive(k *kinds.Kind, obj, old Object, options WriteOptions) error {
+	obj.GetObjectKind().SetGroupVersionKind(k.GVK)
+	if k.Default != nil {
+		k.Default(obj)
+	}
+	if options.FieldManager == "" {
+		return nil
+	}
+	return r.managers.track(k, obj, old, options)
+}
+
+func (r *Registry) create(ctx context.Context, k *kinds.Kind, received Object, options WriteOptions) (Object, error) {
+	if received.GetResourceVersion() != "" {
+		return nil, apierrors.NewBadRequest("resourceVersion should not be set on objects to be created")
+	}
+	generated := received.GetName() == "" && received.GetGenerateName() != ""
+	for attempt := 1; ; attempt++ {
+		obj := copyOf(received)
+		stampNew(k, obj)
+		if prefix := obj.GetGenerateName(); generated {
+			obj.SetName(prefix[:min(len(prefix), maxNamePrefix)] + rand.String(suffixLength))
+		}
+		created, err := r.tryCreate(ctx, k, obj, options)
+		if raced(err) || errors.Is(err, store.ErrExists) && generated && attempt < nameAttempts {
+			continue
+		}
+		return created, asStatus(k, obj.GetName(), err)
+	}
+}
+
+// stampNew sets the metadata that belongs to the server.
+func stampNew(k *kinds.Kind, obj Object) {
+	if !k.Namespaced {
+		obj.SetNamespace("")
+	}
+	obj.SetUID(uuid.NewUUID())
+	obj.SetCreationTimestamp(metav1.Now())
+	obj.SetDeletionTimestamp(nil)
+	obj.SetDeletionGracePeriodSeconds(nil)
+	obj.SetSelfLink("")
+	obj.SetGeneration(0)
+	if k.SpecChanged != nil {
+		obj.SetGeneration(1)
+	}
+}
+
+func (r *Registry) tryCreate(ctx context.Context, k *kinds.Kind, obj Object, options WriteOptions) (Object, error) {
+	namespace, err := r.openNamespace(ctx, k, obj)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.admit(ctx, k, obj, nil); err != nil {
+		return nil, err
+	}
+	if k.Prepare != nil {
+		k.Prepare(obj, nil)
+	}
+	if err := validate(k, k.Validate, obj, nil); err != nil {
+		return nil, err
+	}
+	warn(k, obj, options)
+	if options.DryRun {
+		if _, err := r.store.Get(ctx, collection(k), key(k, obj.GetNamespace(), obj.GetName())); err == nil {
+			return nil, store.ErrExists
+		}
+		return obj, nil
+	}
+	return r.commit(ctx, k, obj, nil, namespace)
+}
+
+// commit writes obj in place of old, which is nil for a creation. A nil obj deletes old.
+func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *stored, guard *store.Item) (Object, error) {
+	write := store.Write{Collection: collection(k), Object: obj, Guard: guard}
+	var previous Object
+	if old == nil {
+		write.Key = key(k, obj.GetNamespace(), obj.GetName())
+	} else {
+		write.Key, write.Revision, previous = old.item.Key, old.item.Revision, old.Object
+	}
+	write.Volatile = k.Volatile != nil && k.Volatile(obj, previous)
+	item, err := r.store.Write(ctx, write)
+	if err != nil {
+		return nil, err
+	}
+	return item.Object()
+}
+
+// validate gathers the faults of the metadata and those that check finds.
+func validate(k *kinds.Kind, check func(obj, old Object) field.ErrorList, obj, old Object) error {
+	validName := k.ValidateName
+	if validName == nil {
+		validName = apivalidation.NameIsDNSSubdomain
+	}
+	path := field.NewPath("metadata")
+	faults := apivalidation.ValidateObjectMetaAccessor(obj, k.Namespaced, validName, path)
+	if old != nil {
+		faults = append(faults, apivalidation.ValidateObjectMetaAccessorUpdate(obj, old, path)...)
+	}
+	if check != nil {
+		faults = append(faults, check(obj, old)...)
+	}
+	if len(faults) == 0 {
+		return nil
+	}
+	return apierrors.NewInvalid(k.GVK.GroupKind(), obj.GetName(), distinct(faults))
+}
+
+// maxFaults bounds an answer: apimachinery takes quadratic time to join the messages.
+const maxFaults = 1000
+
+func distinct(faults field.ErrorList) field.ErrorList {
+	seen := map[string]bool{}
+	var kept field.ErrorList
+	for _, fault := range faults[:min(len(faults), maxFaults)] {
+		if text := fault.Error(); !seen[text] {
+			seen[text], kept = true, append(kept, fault)
+		}
+	}
+	return kept
+}
+
+func warn(k *kinds.Kind, obj Object, options WriteOptions) {
+	if options.Warn == nil || k.Warnings == nil {
+		return
+	}
+	for _, warning := range k.Warnings(obj) {
+		options.Warn(warning)
+	}
+}

@@ -1,0 +1,120 @@
+package registry
+
+import (
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/types"
+
+	"mini/internal/kinds"
+	"mini/internal/store"
+)
+
+// Selector picks objects of one kind. Empty fields do not narrow it. Owners, labels and the
+// kind's indexed fields are looked up in an index when they are compared for equality.
+type Selector struct {
+	Namespace string
+	Labels    labels.Selector
+	Fields    fields.Selector
+	// Owner picks the objects that have this UID among their ownerReferences.
+	Owner types.UID
+}
+
+const (
+	nameField      = "metadata.name"
+	namespaceField = "metadata.namespace"
+)
+
+func labelTerm(name, value string) string { return "l:" + name + "=" + value }
+func fieldTerm(name, value string) string { return "f:" + name + "=" + value }
+func ownerTerm(uid types.UID) string      { return "o:" + string(uid) }
+
+func terms(k *kinds.Kind, obj Object) []string {
+	var all []string
+	for name, value := range obj.GetLabels() {
+		all = append(all, labelTerm(name, value))
+	}
+	for _, owner := range obj.GetOwnerReferences() {
+		all = append(all, ownerTerm(owner.UID))
+	}
+	for _, name := range k.IndexedFields {
+		all = append(all, fieldTerm(name, k.Fields[name](obj)))
+	}
+	return all
+}
+
+// filter is a Selector made ready: a query that narrows by index, and the exact test.
+type filter struct {
+	Selector
+	kind  *kinds.Kind
+	query store.Query
+}
+
+func newFilter(k *kinds.Kind, s Selector) (*filter, error) {
+	if s.Labels == nil {
+		s.Labels = labels.Everything()
+	}
+	if s.Fields == nil {
+		s.Fields = fields.Everything()
+	}
+	f := &filter{Selector: s, kind: k, query: store.Query{Collection: collection(k)}}
+	if k.Namespaced && s.Namespace != "" {
+		f.query.Prefix = s.Namespace + "/"
+	}
+	for _, want := range s.Fields.Requirements() {
+		exact := want.Operator != selection.NotEquals
+		switch {
+		case want.Field == nameField && exact && (s.Namespace != "" || !k.Namespaced):
+			f.query.Key = key(k, s.Namespace, want.Value)
+		case want.Field == nameField, want.Field == namespaceField:
+		case k.Fields[want.Field] == nil:
+			return nil, apierrors.NewBadRequest(fmt.Sprintf("field label not supported: %s", want.Field))
+		case exact && slices.Contains(k.IndexedFields, want.Field):
+			f.query.Terms = append(f.query.Terms, fieldTerm(want.Field, want.Value))
+		}
+	}
+	if s.Owner != "" {
+		f.query.Terms = append(f.query.Terms, ownerTerm(s.Owner))
+	}
+	wanted, _ := s.Labels.Requirements()
+	for _, want := range wanted {
+		if value, exact := s.Labels.RequiresExactMatch(want.Key()); exact {
+			f.query.Terms = append(f.query.Terms, labelTerm(want.Key(), value))
+		}
+	}
+	return f, nil
+}
+
+func (f *filter) matches(item *store.Item) (bool, error) {
+	if item == nil || !f.Labels.Matches(labels.Set(item.Meta.GetLabels())) || !f.owns(item.Meta) {
+		return false, nil
+	}
+	if f.Fields.Empty() {
+		return true, nil
+	}
+	values := fields.Set{nameField: item.Meta.GetName(), namespaceField: item.Meta.GetNamespace()}
+	for _, want := range f.Fields.Requirements() {
+		if values.Has(want.Field) {
+			continue
+		}
+		obj, err := item.Object()
+		if err != nil {
+			return false, err
+		}
+		values[want.Field] = f.kind.Fields[want.Field](obj)
+	}
+	return f.Fields.Matches(values), nil
+}
+
+func (f *filter) owns(obj Object) bool {
+	for _, owner := range obj.GetOwnerReferences() {
+		if owner.UID == f.Owner {
+			return true
+		}
+	}
+	return f.Owner == ""
+}

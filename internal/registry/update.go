@@ -1,0 +1,172 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"mini/internal/kinds"
+	"mini/internal/store"
+)
+
+// stored is the current version of an object.
+type stored struct {
+	Object
+	item *store.Item
+}
+
+func (r *Registry) load(ctx context.Context, k *kinds.Kind, namespace, name string) (*stored, error) {
+	item, err := r.Item(ctx, k, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	obj, err := item.Object()
+	return &stored{obj, item}, err
+}
+
+// edit is an update on its way.
+type edit struct {
+	kind            *kinds.Kind
+	namespace, name string
+	options         WriteOptions
+	// mayCreate lets produce be called with nil when there is no such object.
+	mayCreate bool
+	// produce gives a new, defaulted object. It runs again when another write gets in first.
+	produce func(old Object) (Object, error)
+	// rules, if set, take the place of those of the kind or its subresource.
+	rules *kinds.Part
+}
+
+// Update replaces an object, or the part of it that a subresource covers. obj is left as it is.
+func (r *Registry) Update(ctx context.Context, k *kinds.Kind, obj Object, options WriteOptions) (updated Object, created bool, err error) {
+	return r.update(ctx, edit{
+		kind: k, namespace: obj.GetNamespace(), name: obj.GetName(), options: options,
+		mayCreate: k.CreateOnUpdate && options.Subresource == "",
+		produce: func(old Object) (Object, error) {
+			obj := copyOf(obj)
+			switch {
+			case old == nil:
+				obj.SetResourceVersion("")
+			case k.NeedsResourceVersion && obj.GetResourceVersion() == "":
+				return nil, apierrors.NewInvalid(k.GVK.GroupKind(), obj.GetName(), field.ErrorList{
+					field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")})
+			}
+			if old != nil && obj.GetUID() != "" {
+				if err := checkPreconditions(k, old, &metav1.Preconditions{UID: new(obj.GetUID())}); err != nil {
+					return nil, err
+				}
+			}
+			return obj, r.receive(k, obj, old, options)
+		},
+	})
+}
+
+func (r *Registry) update(ctx context.Context, e edit) (updated Object, created bool, err error) {
+	for {
+		old, err := r.load(ctx, e.kind, e.namespace, e.name)
+		if apierrors.IsNotFound(err) && e.mayCreate {
+			obj, err := e.next(nil)
+			if err == nil {
+				obj, err = r.create(ctx, e.kind, obj, e.options)
+			}
+			if apierrors.IsAlreadyExists(err) {
+				continue
+			}
+			return obj, err == nil, err
+		}
+		if err != nil {
+			return nil, false, err
+		}
+		if updated, err = r.tryUpdate(ctx, e, old); !raced(err) {
+			return updated, false, asStatus(e.kind, e.name, err)
+		}
+	}
+}
+
+// next produces the new object and checks that it is the one that was addressed.
+func (e edit) next(old Object) (Object, error) {
+	obj, err := e.produce(old)
+	if err != nil {
+		return nil, err
+	}
+	return obj, Address(e.kind, obj, e.namespace, e.name)
+}
+
+// Address checks an object against the namespace and name (if any) of its request, and fills
+// in a missing namespace.
+func Address(k *kinds.Kind, obj metav1.Object, namespace, name string) error {
+	switch {
+	case name != "" && obj.GetName() != name:
+		return apierrors.NewBadRequest(fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", obj.GetName(), name))
+	case !k.Namespaced:
+		obj.SetNamespace("")
+	case obj.GetNamespace() == "":
+		obj.SetNamespace(namespace)
+	case obj.GetNamespace() != namespace:
+		return apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
+	}
+	return nil
+}
+
+func (r *Registry) tryUpdate(ctx context.Context, e edit, old *stored) (Object, error) {
+	k := e.kind
+	obj, err := e.next(old.Object)
+	if err != nil {
+		return nil, err
+	}
+	if version := obj.GetResourceVersion(); version != "" && version != old.GetResourceVersion() {
+		return nil, conflict(k, e.name)
+	}
+	restoreServerMetadata(obj, old.Object)
+
+	rules, partial := k.Parts[e.options.Subresource]
+	if e.rules != nil {
+		rules, partial = *e.rules, true
+	}
+	if !partial {
+		rules = kinds.Part{Prepare: k.Prepare, Validate: k.Validate}
+		if err := r.admit(ctx, k, obj, old.Object); err != nil {
+			return nil, err
+		}
+	}
+	if rules.Prepare != nil {
+		rules.Prepare(obj, old.Object)
+	}
+	if !partial && k.SpecChanged != nil && k.SpecChanged(obj, old.Object) {
+		obj.SetGeneration(old.GetGeneration() + 1)
+		warn(k, obj, e.options)
+	}
+	if err := validate(k, rules.Validate, obj, old.Object); err != nil {
+		return nil, err
+	}
+	if e.options.FieldManager != "" {
+		keepManagerTimes(obj, old.Object)
+	}
+	switch {
+	case e.options.DryRun:
+		return obj, nil
+	case old.GetDeletionTimestamp() != nil && mayGo(k, obj):
+		_, err := r.commit(ctx, k, nil, old, nil)
+		return obj, err
+	}
+	return r.commit(ctx, k, obj, old, nil)
+}
+
+func restoreServerMetadata(obj, old Object) {
+	if obj.GetUID() == "" {
+		obj.SetUID(old.GetUID())
+	}
+	obj.SetResourceVersion(old.GetResourceVersion())
+	obj.SetCreationTimestamp(old.GetCreationTimestamp())
+	obj.SetGeneration(old.GetGeneration())
+	obj.SetSelfLink("")
+	if old.GetDeletionTimestamp() != nil {
+		obj.SetDeletionTimestamp(old.GetDeletionTimestamp())
+	}
+	if obj.GetDeletionGracePeriodSeconds() == nil {
+		obj.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
+	}
+}

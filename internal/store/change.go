@@ -1,0 +1,99 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strconv"
+)
+
+// Change is a Write on its way through a back end: Prepare, Check, Stamp, then View.Apply.
+type Change struct {
+	Write
+	// Previous is the item to be replaced, and Item the one that takes its place.
+	Previous, Item *Item
+
+	payload payload
+}
+
+// Prepare does the costly part of a write, so that a back end need hold no lock for it.
+func (v *View) Prepare(ctx context.Context, w Write) (*Change, error) {
+	change := &Change{Write: w}
+	if err := v.Check(ctx, change); err != nil {
+		return nil, err
+	}
+	v.mu.RLock()
+	t := v.tables[w.Collection]
+	v.mu.RUnlock()
+
+	if !change.Deletes() {
+		var err error
+		if change.payload, err = encode(w.Object); err != nil {
+			return nil, err
+		}
+		if change.Item, err = t.newItem(w.Key, 0, change.payload); err != nil {
+			return nil, err
+		}
+	}
+	previous := change.Previous
+	if previous == nil || change.Redundant() {
+		return change, nil
+	}
+	if err := previous.pin(); err != nil {
+		return nil, err
+	}
+	if change.Deletes() {
+		change.Item = &Item{Key: w.Key, Meta: shallowCopy(previous.Meta), table: t, terms: previous.terms, size: previous.size}
+		change.Item.pinned.Store(previous.pinned.Load())
+	}
+	return change, nil
+}
+
+// Check tests the write's conditions against the current state.
+func (v *View) Check(ctx context.Context, c *Change) error {
+	if c.Guard != nil {
+		if current, _ := v.Get(ctx, c.Guard.Collection(), c.Guard.Key); current != c.Guard {
+			return ErrGuard
+		}
+	}
+	current, err := v.Get(ctx, c.Collection, c.Key)
+	switch {
+	case errors.Is(err, ErrNotFound) && c.Revision == 0 && !c.Deletes():
+		return nil
+	case err != nil:
+		return err
+	case c.Revision == 0 && !c.Deletes():
+		return ErrExists
+	case c.Revision != current.Revision:
+		return ErrConflict
+	}
+	c.Previous = current
+	return nil
+}
+
+// Deletes reports whether the change removes its object.
+func (c *Change) Deletes() bool { return c.Object == nil }
+
+// Redundant reports whether the change would leave the object as it is.
+func (c *Change) Redundant() bool {
+	return c.Previous != nil && !c.Deletes() && c.Previous.sum == c.Item.sum
+}
+
+// Size is the number of bytes that the change stores.
+func (c *Change) Size() int { return len(c.payload.data) }
+
+// Stamp gives the change its revision.
+func (c *Change) Stamp(revision int64) {
+	c.Item.Revision = revision
+	c.Item.Meta.SetResourceVersion(strconv.FormatInt(revision, 10))
+}
+
+// Record gives what the back end has to keep for a stamped change that is not a deletion.
+func (c *Change) Record() []byte { return wrap(c.Key, c.Item.Revision, c.payload) }
+
+// KeepInMemory is for a change that the back end will not hold.
+func (c *Change) KeepInMemory() {
+	if !c.Item.table.Resident && !c.Deletes() {
+		p := c.payload
+		c.Item.pinned.Store(&p)
+	}
+}

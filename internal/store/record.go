@@ -1,0 +1,99 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+// A record is an object as a back end keeps it:
+//
+//	byte  0     encoding: 1 Kubernetes protobuf, 2 JSON
+//	byte  1     encryption: 0 none
+//	bytes 2-9   revision, big-endian
+//	bytes 10-13 CRC-32C of the key, bytes 0-9 and the payload, big-endian
+//	bytes 14-   payload: the object without its resourceVersion
+const (
+	encodingProtobuf = 1
+	encodingJSON     = 2
+	encryptionNone   = 0
+	checksumOffset   = 10
+	headerBytes      = 14
+)
+
+// payload is an encoded object.
+type payload struct {
+	encoding byte
+	data     []byte
+}
+
+type protobufObject interface {
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+func encode(obj Object) (p payload, err error) {
+	obj.SetResourceVersion("")
+	if message, ok := obj.(protobufObject); ok {
+		p.encoding = encodingProtobuf
+		p.data, err = message.Marshal()
+	} else {
+		p.encoding = encodingJSON
+		p.data, err = json.Marshal(obj)
+	}
+	if len(p.data) > MaxObjectBytes {
+		return p, ErrTooLarge
+	}
+	return p, err
+}
+
+func (c *Collection) decode(p payload, revision int64) (Object, error) {
+	obj := c.New()
+	var err error
+	message, typed := obj.(protobufObject)
+	switch {
+	case p.encoding == encodingProtobuf && typed:
+		err = message.Unmarshal(p.data)
+	case p.encoding == encodingJSON:
+		err = json.Unmarshal(p.data, obj)
+	default:
+		err = fmt.Errorf("unknown encoding %d", p.encoding)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Set before the object is shared, or apimachinery's encoders would write to it.
+	obj.GetObjectKind().SetGroupVersionKind(c.GVK)
+	obj.SetResourceVersion(strconv.FormatInt(revision, 10))
+	return obj, nil
+}
+
+func checksum(key string, record []byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	sum := crc32.Update(0, table, []byte(key))
+	sum = crc32.Update(sum, table, record[:checksumOffset])
+	return crc32.Update(sum, table, record[headerBytes:])
+}
+
+func wrap(key string, revision int64, p payload) []byte {
+	record := make([]byte, headerBytes, headerBytes+len(p.data))
+	record[0], record[1] = p.encoding, encryptionNone
+	binary.BigEndian.PutUint64(record[2:], uint64(revision))
+	record = append(record, p.data...)
+	binary.BigEndian.PutUint32(record[checksumOffset:], checksum(key, record))
+	return record
+}
+
+func unwrap(key string, record []byte) (payload, int64, error) {
+	if len(record) < headerBytes || binary.BigEndian.Uint32(record[checksumOffset:]) != checksum(key, record) {
+		return payload{}, 0, errors.New("its checksum is wrong")
+	}
+	if record[1] != encryptionNone {
+		return payload{}, 0, fmt.Errorf("unknown encryption %d", record[1])
+	}
+	return payload{encoding: record[0], data: record[headerBytes:]}, int64(binary.BigEndian.Uint64(record[2:])), nil
+}

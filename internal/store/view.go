@@ -1,0 +1,170 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	// DefaultHistoryBytes bounds the memory that past events keep alive.
+	DefaultHistoryBytes = 16 << 20
+	// historyAge lets a quiet cluster give that memory back. Events are dropped as writes arrive.
+	historyAge = 5 * time.Minute
+)
+
+// ReadFunc gives a copy of the record that a back end holds under a key.
+type ReadFunc func(collection, key string) ([]byte, error)
+
+// View is the state of a store in memory. It answers every read; the back end feeds it changes
+// in the order of their revisions.
+type View struct {
+	read         ReadFunc
+	historyLimit int
+
+	mu           sync.RWMutex
+	revision     int64
+	tables       map[string]*table
+	history      []remembered
+	historyBytes int
+	closed       bool
+}
+
+type remembered struct {
+	event *Event
+	at    time.Time
+}
+
+// NewView starts an empty view at a revision.
+func NewView(revision int64, historyBytes int, read ReadFunc) *View {
+	return &View{read: read, historyLimit: historyBytes, revision: revision, tables: map[string]*table{}}
+}
+
+// Load adds a collection. records calls add for each stored record, best in key order.
+func (v *View) Load(c Collection, records func(add func(key string, record []byte) error) error) error {
+	t := &table{Collection: c, read: v.read, byTerm: map[string]slots{}, watchers: map[route]map[*Watcher]struct{}{}}
+	err := records(func(key string, record []byte) error {
+		p, revision, err := unwrap(key, record)
+		var item *Item
+		if err == nil {
+			item, err = t.newItem(key, revision, p)
+		}
+		if err != nil {
+			return fmt.Errorf("the record of %s %q is damaged: %w", c.Name, key, err)
+		}
+		t.put(item)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.tables[c.Name] != nil {
+		return fmt.Errorf("collection %s is already registered", c.Name)
+	}
+	t.floor, v.tables[c.Name] = v.revision, t
+	return nil
+}
+
+// table finds a collection and checks that it can answer for a revision (0 for now).
+func (v *View) table(name string, revision int64) (*table, error) {
+	t := v.tables[name]
+	switch {
+	case v.closed:
+		return nil, ErrClosed
+	case t == nil:
+		return nil, fmt.Errorf("collection %s is not registered", name)
+	case revision > v.revision:
+		return nil, ErrFuture
+	case revision != 0 && revision < t.floor:
+		return nil, ErrExpired
+	}
+	return t, nil
+}
+
+// Get implements Store.
+func (v *View) Get(_ context.Context, collection, key string) (*Item, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	t, err := v.table(collection, 0)
+	if err != nil {
+		return nil, err
+	}
+	if e := t.find(key); e != nil {
+		return e.item, nil
+	}
+	return nil, ErrNotFound
+}
+
+// List implements Store.
+func (v *View) List(_ context.Context, q Query, at int64) ([]*Item, int64, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	t, err := v.table(q.Collection, at)
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case at == 0:
+		return t.current(&q), v.revision, nil
+	}
+	return t.past(&q, at), at, nil
+}
+
+// Apply publishes changes that have their revisions, all at once.
+func (v *View) Apply(changes ...*Change) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	now := time.Now()
+	for _, change := range changes {
+		event := &Event{Item: change.Item, Previous: change.Previous, Deleted: change.Deletes()}
+		t := event.Item.table
+		if event.Deleted {
+			t.remove(event.Item.Key)
+		} else {
+			t.put(event.Item)
+		}
+		v.revision = event.Item.Revision
+		t.history = append(t.history, event)
+		v.history = append(v.history, remembered{event, now})
+		v.historyBytes += event.cost()
+		t.notify(event)
+	}
+	v.forget(now)
+}
+
+func (v *View) forget(now time.Time) {
+	for len(v.history) > 0 && (v.historyBytes > v.historyLimit || now.Sub(v.history[0].at) > historyAge) {
+		event := v.history[0].event
+		t := event.Item.table
+		v.history[0], t.history[0] = remembered{}, nil
+		v.history, t.history = v.history[1:], t.history[1:]
+		v.historyBytes -= event.cost()
+		t.floor = event.Item.Revision
+	}
+}
+
+// cost counts the replaced version only: the new one is in memory anyway, or is counted by
+// the event that replaces it.
+func (e *Event) cost() int {
+	const overhead = 100
+	if e.Previous == nil {
+		return overhead
+	}
+	return overhead + e.Previous.cost()
+}
+
+// Close ends every watch and refuses further reads.
+func (v *View) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.closed = true
+	for _, t := range v.tables {
+		for _, watchers := range t.watchers {
+			for w := range watchers {
+				w.end(ErrClosed)
+			}
+		}
+	}
+}
