@@ -1,0 +1,31 @@
+package openapi
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"mini/internal/kinds"
+)
+
+// TypeConverter tells field management how the lists and maps of one built-in kind merge. Of k
+// it reads only GVK and New.
+func TypeConverter(k *kinds.Kind) (managedfields.TypeConverter, error) {
+	root, err := modelOf(k)
+	if err != nil {
+		return nil, err
+	}
+	texts, err := schemasOf([]model{root}, bare)
+	if err != nil {
+		return nil, err
+	}
+	schemas := make(map[string]*spec.Schema, len(texts))
+	for name, text := range texts {
+		schemas[name] = &spec.Schema{}
+		if err := schemas[name].UnmarshalJSON(text); err != nil {
+			return nil, fmt.Errorf("parse the schema of %s: %w", name, err)
+		}
+	}
+	return managedfields.NewTypeConverter(schemas, false)
+}
