@@ -142,3 +142,9 @@ func appendRecord(records []byte, prefix string, tag byte, text []byte) []byte {
 	records = append(records, text...)
 	return append(records, '\n')
 }
+
+// Remove deletes a log with its rotated part.
+func Remove(path string) {
+	_ = os.Remove(path + rotatedSuffix)
+	_ = os.Remove(path)
+}

@@ -1,0 +1,64 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxLayers keeps the mount options within one page of 4,096 bytes, at up to 20 bytes a
+// layer. Docker builds at most 127.
+const maxLayers = 200
+
+// mountRoot stacks layers, lowest first, under a writable layer in scratch. Directories are
+// named by descriptor, which is short and has no colon, comma or backslash to escape.
+func mountRoot(target string, layers []string, scratch string) error {
+	upper, work := filepath.Join(scratch, "upper"), filepath.Join(scratch, "work")
+	// The root takes its mode from the upper directory, whatever our umask.
+	if err := errors.Join(os.Mkdir(upper, 0o755), os.Chmod(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
+		return err
+	}
+	dirs := []string{upper, work}
+	for _, layer := range slices.Backward(layers) {
+		// overlayfs refuses a directory twice, and only its topmost use can show.
+		if !slices.Contains(dirs, layer) {
+			dirs = append(dirs, layer)
+		}
+	}
+	if len(layers) == 0 {
+		dirs = append(dirs, target) // empty until the mount covers it
+	}
+	if len(dirs)-2 > maxLayers {
+		return fmt.Errorf("the image has %d layers, and at most %d can be mounted", len(dirs)-2, maxLayers)
+	}
+	for i, dir := range dirs {
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return &os.PathError{Op: "open layer", Path: dir, Err: err}
+		}
+		defer unix.Close(fd)
+		dirs[i] = "/proc/self/fd/" + strconv.Itoa(fd)
+	}
+	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,index=off", dirs[0], dirs[1], strings.Join(dirs[2:], ":"))
+	// A writable layer never outlives a boot, so syncing it only wears the disk, and without
+	// `volatile` each unmount syncs the whole file system. Kernels before 5.10 lack it.
+	err := unix.Mount("overlay", target, "overlay", 0, options+",volatile")
+	if errors.Is(err, unix.EINVAL) {
+		err = unix.Mount("overlay", target, "overlay", 0, options)
+	}
+	switch {
+	case errors.Is(err, unix.ENODEV):
+		return errors.New("mount the container's root: the kernel has no overlayfs; run `modprobe overlay`")
+	case errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("mount the container's root: %w; the data directory must be on a local file system such as ext4 or XFS", err)
+	case err != nil:
+		return fmt.Errorf("mount the container's root: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,244 @@
+// Package runtime runs pods' sandboxes and containers. It knows nothing of the Kubernetes API.
+//
+// What lasts only until a reboot is in the run directory:
+//
+//	pods/UID/            net, ipc, uts (pinned namespaces), shm/, sandbox.json
+//	containers/ID/       rootfs/, the keeper's files, a copy of container.json
+//
+// and the rest in the data directory, under agent/pods/UID/:
+//
+//	containers/NAME/N/   container.json, exit.json, termination-log, upper/, work/
+//	logs/NAME/N.log      where N counts a container's restarts
+//
+// Nothing is synced on the way to a running container. After a power cut a record may be
+// missing, and the pod's status in the API fills the gap.
+//
+// Calls that change one pod must come from one goroutine at a time.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"mini/internal/embedded"
+	"mini/internal/node/keeper"
+)
+
+// Config says where a node keeps its containers.
+type Config struct {
+	DataDir string
+	RunDir  string // on a tmpfs
+	Log     logrus.FieldLogger
+	// OnExit is called, and must not block, when a container of the pod has ended.
+	OnExit func(podUID string)
+	// PlaceKeeper moves a new keeper out of mini's cgroup. If nil, the keeper stays there.
+	PlaceKeeper func(pid int) error
+}
+
+// Runtime is one node's containers.
+type Runtime struct {
+	config  Config
+	program string
+	cgroups *cgroupTree
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu         sync.Mutex
+	conn       *keeper.Conn
+	containers map[string]*container
+}
+
+// Open connects to the node's keeper, starting it if need be, and adopts what is there.
+func Open(config Config) (*Runtime, error) {
+	var err error
+	for _, dir := range []*string{&config.DataDir, &config.RunDir} {
+		// Mount tables hold resolved paths, and so does libcontainer's idea of a root.
+		if *dir, err = resolveDir(*dir); err != nil {
+			return nil, err
+		}
+	}
+	r := &Runtime{config: config, containers: map[string]*container{}, stopped: make(chan struct{})}
+	if r.program, err = embedded.Unpack("keeper", filepath.Join(config.DataDir, "bin")); errors.Is(err, embedded.ErrNotEmbedded) {
+		r.program, err = os.Executable()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.cgroups, err = openCgroups(config.DataDir, config.RunDir); err != nil {
+		return nil, fmt.Errorf("set up cgroups: %w", err)
+	}
+	if !r.cgroups.memory {
+		config.Log.Warn("Memory limits are not enforced, because the memory cgroup is off. On Raspberry Pi OS, add " +
+			"`cgroup_enable=memory cgroup_memory=1` to the one line of /boot/firmware/cmdline.txt and reboot")
+	}
+	r.loadRecords()
+	conn, err := r.connect()
+	if err != nil {
+		return nil, err
+	}
+	var ctx context.Context
+	ctx, r.stop = context.WithCancel(context.Background())
+	go r.listen(ctx, conn)
+	return r, nil
+}
+
+func resolveDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// Close leaves every container running.
+func (r *Runtime) Close() {
+	r.stop()
+	<-r.stopped
+	r.cgroups.removeIfUnused()
+}
+
+// PodDir is where a pod's durable files belong. RemovePod deletes it.
+func (r *Runtime) PodDir(uid string) string {
+	return filepath.Join(r.podsDir(), uid)
+}
+
+func (r *Runtime) podsDir() string {
+	return filepath.Join(r.config.DataDir, "agent", "pods")
+}
+
+func (r *Runtime) sandboxesDir() string {
+	return filepath.Join(r.config.RunDir, "pods")
+}
+
+func (r *Runtime) taskDir(id string) string {
+	return filepath.Join(keeper.TasksDir(r.config.RunDir), id)
+}
+
+// Pods lists the UIDs of the pods of which anything is on this node.
+func (r *Runtime) Pods() []string {
+	uids := append(subdirectories(r.podsDir()), subdirectories(r.sandboxesDir())...)
+	slices.Sort(uids)
+	return slices.Compact(uids)
+}
+
+func subdirectories(dir string) []string {
+	entries, _ := os.ReadDir(dir)
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+// connect reaches a keeper and catches up with whatever happened while there was none.
+func (r *Runtime) connect() (*keeper.Conn, error) {
+	conn, err := keeper.Connect(keeper.Options{RunDir: r.config.RunDir, Program: r.program, Place: r.config.PlaceKeeper})
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.conn = conn
+	tended := map[string]bool{}
+	for _, status := range conn.Tasks {
+		tended[status.ID] = true
+		r.apply(status)
+	}
+	conn.Tasks = nil
+	for id, c := range r.containers {
+		if tended[id] || c.Exit != nil {
+			continue
+		}
+		dir := r.taskDir(id)
+		exit, recorded := keeper.ReadExit(dir, r.exitPath(c.Record))
+		_, statErr := os.Stat(dir)
+		switch {
+		case recorded:
+			r.apply(keeper.Status{ID: id, Exit: &exit})
+		case statErr == nil && !keeper.Accepted(dir):
+			// Ready to go, but the request died with the last mini or the last keeper.
+			conn.Start(r.task(c.Record))
+		default:
+			exit = keeper.UnknownExit()
+			// Best effort, so that its time does not move with each start of mini.
+			_ = keeper.WriteJSON(r.exitPath(c.Record), exit)
+			r.apply(keeper.Status{ID: id, Exit: &exit})
+		}
+	}
+	return conn, nil
+}
+
+// listen follows the keeper, and replaces it if it dies.
+func (r *Runtime) listen(ctx context.Context, conn *keeper.Conn) {
+	defer close(r.stopped)
+	for {
+		connected := time.Now()
+		err := r.follow(ctx, conn)
+		if ctx.Err() != nil {
+			return
+		}
+		r.config.Log.WithError(err).Warn("Lost the container keeper; containers keep running, and a new one takes over")
+		// At once, unless this keeper hardly lived.
+		delay := max(0, 100*time.Millisecond-time.Since(connected))
+		for reported := false; ; delay = min(2*delay+time.Second, time.Minute) {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(delay):
+			}
+			if conn, err = r.connect(); err == nil {
+				break
+			}
+			if !reported {
+				r.config.Log.WithError(err).Error("No container can start until the keeper does; still trying")
+				reported = true
+			}
+		}
+	}
+}
+
+func (r *Runtime) follow(ctx context.Context, conn *keeper.Conn) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for {
+		status, err := conn.Next()
+		if err != nil {
+			return err
+		}
+		r.mu.Lock()
+		r.apply(status)
+		r.mu.Unlock()
+	}
+}
+
+// apply needs the mutex.
+func (r *Runtime) apply(status keeper.Status) {
+	c := r.containers[status.ID]
+	if c == nil || c.Exit != nil || status.Process == nil && status.Exit == nil {
+		return
+	}
+	if c.process == nil {
+		close(c.launched)
+	}
+	c.process = status.Process
+	if status.Exit != nil {
+		c.Exit = status.Exit
+		close(c.ended)
+		if r.config.OnExit != nil {
+			r.config.OnExit(c.PodUID)
+		}
+	}
+}
