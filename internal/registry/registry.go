@@ -34,6 +34,7 @@ type Registry struct {
 // New serves the built-in kinds from a store.
 func New(ctx context.Context, s store.Store) (*Registry, error) {
 	r := &Registry{store: s, byName: map[schema.GroupResource]*kinds.Kind{}, changed: make(chan struct{})}
+	r.managers.byKind = map[*kinds.Kind]*kindManagers{}
 	for _, k := range kinds.Builtin() {
 		if err := r.Register(ctx, k); err != nil {
 			return nil, err

@@ -1,0 +1,182 @@
+package apiserver
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"mini/internal/registry"
+	"mini/internal/store"
+)
+
+const (
+	// A watch without a time limit of its own gets between one and two of these, so that
+	// watches that began together do not end together.
+	watchLifetime    = 30 * time.Minute
+	maxWatchSeconds  = 365 * 24 * 3600
+	bookmarkInterval = time.Minute
+)
+
+// watchStream is a watch on its way to one client.
+type watchStream struct {
+	*call
+	source *registry.Watch
+	// told is the latest revision that the client has heard of, and seen the latest up to which
+	// it has had every event.
+	told, seen int64
+}
+
+func (c *call) watch(ctx context.Context) error {
+	options, err := c.listOptions()
+	if err != nil {
+		return err
+	}
+	if c.out.mediaType == runtime.ContentTypeYAML {
+		return registry.Failure(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "a watch is served as JSON or protobuf")
+	}
+	c.out.pretty = false
+	snapshot := options.revision == 0
+	if options.SendInitialEvents != nil {
+		snapshot = *options.SendInitialEvents
+	}
+	source, err := c.registry.Watch(ctx, c.kind, options.selector, store.WatchOptions{After: options.revision, Snapshot: snapshot})
+	if err != nil && !apierrors.IsResourceExpired(err) {
+		return err
+	}
+	contentType := c.out.mediaType
+	if contentType == runtime.ContentTypeProtobuf {
+		contentType += ";stream=watch"
+	}
+	c.w.Header().Set("Content-Type", contentType)
+	s := &watchStream{call: c, source: source}
+	if err != nil {
+		// Clients look for an expired revision in the stream, not in the response code.
+		_ = s.send(watch.Error, statusOf(err))
+		return nil
+	}
+	defer source.Stop()
+	// However the stream ends, the client's next step is to watch again from where it is.
+	if s.begin(options) == nil {
+		_ = s.follow(ctx, options)
+	}
+	return nil
+}
+
+func (s *watchStream) begin(options *listOptions) error {
+	page, err := s.source.Snapshot()
+	if err != nil {
+		return err
+	}
+	s.told = options.revision
+	for _, item := range page.Items {
+		if err := s.sendEvent(registry.Event{Type: watch.Added, Revision: item.Revision, Item: item}); err != nil {
+			return err
+		}
+	}
+	s.seen = page.Revision
+	if options.SendInitialEvents != nil && *options.SendInitialEvents && options.AllowWatchBookmarks {
+		if err := s.sendBookmark(map[string]string{metav1.InitialEventsAnnotationKey: "true"}); err != nil {
+			return err
+		}
+	}
+	return stream{s.w}.flush()
+}
+
+func (s *watchStream) follow(ctx context.Context, options *listOptions) error {
+	lifetime := watchLifetime + rand.N(watchLifetime)
+	if seconds := options.TimeoutSeconds; seconds != nil && *seconds > 0 {
+		lifetime = time.Duration(min(*seconds, maxWatchSeconds)) * time.Second
+	}
+	end := time.NewTimer(lifetime)
+	defer end.Stop()
+	var bookmarks <-chan time.Time
+	if options.AllowWatchBookmarks {
+		ticker := time.NewTicker(bookmarkInterval)
+		defer ticker.Stop()
+		bookmarks = ticker.C
+	}
+	for last := false; !last; {
+		bookmark := false
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.source.Ready():
+		case <-bookmarks:
+			bookmark = true
+		case <-end.C:
+			bookmark, last = options.AllowWatchBookmarks, true
+		}
+		if err := s.catchUp(bookmark); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *watchStream) catchUp(bookmark bool) error {
+	events, revision, err := s.source.Drain()
+	if err != nil {
+		return err
+	}
+	for _, event := range events {
+		if err := s.sendEvent(event); err != nil {
+			return err
+		}
+	}
+	if s.seen = revision; bookmark && s.seen > s.told {
+		if err := s.sendBookmark(nil); err != nil {
+			return err
+		}
+	}
+	return stream{s.w}.flush()
+}
+
+func (s *watchStream) sendEvent(event registry.Event) error {
+	obj, err := event.Object()
+	if err != nil {
+		return err
+	}
+	s.told = event.Revision
+	return s.send(event.Type, s.view(obj))
+}
+
+func (s *watchStream) sendBookmark(annotations map[string]string) error {
+	s.told = s.seen
+	version := strconv.FormatInt(s.seen, 10)
+	if s.out.as == asTable {
+		return s.send(watch.Bookmark, &metav1.Table{TypeMeta: s.viewType(asTable), ListMeta: metav1.ListMeta{ResourceVersion: version}})
+	}
+	obj := s.kind.New()
+	obj.GetObjectKind().SetGroupVersionKind(s.kind.GVK)
+	obj.SetResourceVersion(version)
+	obj.SetAnnotations(annotations)
+	return s.send(watch.Bookmark, s.view(obj))
+}
+
+func (s *watchStream) send(eventType watch.EventType, obj runtime.Object) error {
+	data, err := s.out.encode(obj)
+	if err != nil {
+		return err
+	}
+	if s.out.mediaType == runtime.ContentTypeProtobuf {
+		event := metav1.WatchEvent{Type: string(eventType), Object: runtime.RawExtension{Raw: data}}
+		if data, err = event.Marshal(); err != nil {
+			return err
+		}
+		data = append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...)
+	} else {
+		data = fmt.Appendf(nil, "{\"type\":%q,\"object\":%s}\n", eventType, bytes.TrimSpace(data))
+	}
+	_, err = stream{s.w}.Write(data)
+	return err
+}

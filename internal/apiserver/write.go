@@ -1,0 +1,149 @@
+package apiserver
+
+import (
+	"context"
+	"net/http"
+
+	"golang.org/x/sync/errgroup"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"mini/internal/reconcile"
+	"mini/internal/registry"
+)
+
+// receive reads the object in the body, and the options of the write.
+func (c *call) receive(obj registry.Object, gvk schema.GroupVersionKind) (registry.WriteOptions, error) {
+	options, err := c.writeOptions()
+	if err != nil {
+		return options, err
+	}
+	if err := c.readObject(obj, gvk); err != nil {
+		return options, err
+	}
+	return options, registry.Address(c.kind, obj, c.Namespace, c.Name)
+}
+
+func (c *call) create(ctx context.Context) error {
+	obj := c.kind.New()
+	options, err := c.receive(obj, c.kind.GVK)
+	if err == nil {
+		obj, err = c.registry.Create(ctx, c.kind, obj, options)
+	}
+	return c.answer(obj, true, err)
+}
+
+func (c *call) update(ctx context.Context) error {
+	obj := c.kind.New()
+	options, err := c.receive(obj, c.kind.GVK)
+	if err != nil {
+		return err
+	}
+	return c.answer(c.registry.Update(ctx, c.kind, obj, options))
+}
+
+func (c *call) patch(ctx context.Context) error {
+	patch, options, err := c.readPatch()
+	if err != nil {
+		return err
+	}
+	return c.answer(c.registry.Patch(ctx, c.kind, c.Namespace, c.Name, patch, options))
+}
+
+// answer sends the outcome of a request for one object, in the view that was asked for.
+func (c *call) answer(obj registry.Object, created bool, err error) error {
+	if err != nil {
+		return err
+	}
+	code := http.StatusOK
+	if created {
+		code = http.StatusCreated
+	}
+	return c.out.write(c.w, code, c.view(obj))
+}
+
+func (c *call) updateScale(ctx context.Context) error {
+	scale := &autoscalingv1.Scale{}
+	options, err := c.receive(scale, autoscalingv1.SchemeGroupVersion.WithKind("Scale"))
+	if err != nil {
+		return err
+	}
+	updated, err := c.registry.UpdateScale(ctx, c.kind, c.Namespace, c.Name, options,
+		func(*autoscalingv1.Scale) (*autoscalingv1.Scale, error) { return scale, nil })
+	return c.answer(updated, false, err)
+}
+
+func (c *call) patchScale(ctx context.Context) error {
+	patch, options, err := c.readPatch()
+	if err != nil {
+		return err
+	}
+	updated, err := c.registry.PatchScale(ctx, c.kind, c.Namespace, c.Name, patch, options)
+	return c.answer(updated, false, err)
+}
+
+func (c *call) bind(ctx context.Context) error {
+	binding := &corev1.Binding{}
+	options, err := c.receive(binding, corev1.SchemeGroupVersion.WithKind("Binding"))
+	if err == nil {
+		err = c.registry.Bind(ctx, binding, options)
+	}
+	if err != nil {
+		return err
+	}
+	status := success(nil)
+	status.Code = http.StatusCreated
+	return c.out.write(c.w, http.StatusCreated, status)
+}
+
+func success(details *metav1.StatusDetails) *metav1.Status {
+	return &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess, Details: details}
+}
+
+func (c *call) delete(ctx context.Context) error {
+	options, err := c.deleteOptions()
+	if err != nil {
+		return err
+	}
+	obj, gone, err := c.registry.Delete(ctx, c.kind, c.Namespace, c.Name, options)
+	// Clients of kinds that can linger expect the object either way.
+	if err != nil || !gone || c.kind.GracePeriod != nil {
+		return c.answer(obj, false, err)
+	}
+	return c.out.write(c.w, http.StatusOK, success(&metav1.StatusDetails{Name: c.Name, Group: c.Group, Kind: c.Resource, UID: obj.GetUID()}))
+}
+
+// concurrentDeletes lets the deletions of a collection share commits.
+const concurrentDeletes = 32
+
+func (c *call) deleteCollection(ctx context.Context) error {
+	options, err := c.deleteOptions()
+	if err != nil {
+		return err
+	}
+	page, err := c.page(ctx)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(concurrentDeletes)
+	for _, item := range page.Items {
+		group.Go(func() error {
+			err := reconcile.Recovering(func() error {
+				_, _, err := c.registry.Delete(ctx, c.kind, item.Meta.GetNamespace(), item.Meta.GetName(), options)
+				return err
+			})
+			if apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return c.writeList(page)
+}
