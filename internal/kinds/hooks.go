@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"mini/internal/kinds/check"
 )
 
 // The adapters below let a kind write its hooks for its own type. A missing object (old in a
@@ -11,8 +13,8 @@ import (
 
 func as[T Object](obj Object) T {
 	if obj == nil {
-		var none T
-		return none
+		var missing T
+		return missing
 	}
 	return obj.(T)
 }
@@ -33,8 +35,12 @@ func comparing[T Object](hook func(obj, old T) bool) func(obj, old Object) bool 
 	return func(obj, old Object) bool { return hook(as[T](obj), as[T](old)) }
 }
 
-func validating[T Object](hook func(obj, old T) field.ErrorList) func(obj, old Object) field.ErrorList {
-	return func(obj, old Object) field.ErrorList { return hook(as[T](obj), as[T](old)) }
+func validating[T Object](hook func(f *check.Faults, obj, old T)) func(obj, old Object) field.ErrorList {
+	return func(obj, old Object) field.ErrorList {
+		var faults check.Faults
+		hook(&faults, as[T](obj), as[T](old))
+		return faults.List
+	}
 }
 
 func showing[T Object](hook func(obj T, now time.Time) []any) func(Object, time.Time) []any {

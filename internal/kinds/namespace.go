@@ -2,10 +2,15 @@ package kinds
 
 import (
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"mini/internal/kinds/check"
 )
 
 // Namespace describes core/v1 Namespace.
@@ -20,12 +25,15 @@ func Namespace() *Kind {
 		ValidateName: apivalidation.ValidateNamespaceName,
 		Default:      changing(defaultNamespace),
 		Prepare:      preparing(prepareNamespace),
+		Validate:     validating(validateFinalizers),
 		Parts: map[string]Part{
 			"status": {
-				Prepare: preparing(func(ns, old *corev1.Namespace) { ns.Spec = *old.Spec.DeepCopy() }),
+				Prepare:  preparing(func(ns, old *corev1.Namespace) { ns.Spec = *old.Spec.DeepCopy() }),
+				Validate: validating(validateNamespaceStatus),
 			},
 			"finalize": {
-				Prepare: preparing(func(ns, old *corev1.Namespace) { ns.Status = *old.Status.DeepCopy() }),
+				Prepare:  preparing(func(ns, old *corev1.Namespace) { ns.Status = *old.Status.DeepCopy() }),
+				Validate: validating(validateFinalizers),
 			},
 		},
 		Protected:   protectNamespace,
@@ -34,6 +42,10 @@ func Namespace() *Kind {
 		Fields: map[string]func(Object) string{
 			"status.phase": reading(func(ns *corev1.Namespace) string { return string(ns.Status.Phase) }),
 		},
+		Columns: columns(nameColumn(), column("Status", "Whether the namespace is in use or being deleted."), ageColumn()),
+		Row: showing(func(ns *corev1.Namespace, now time.Time) []any {
+			return []any{ns.Name, string(ns.Status.Phase), since(ns.CreationTimestamp.Time, now)}
+		}),
 	}
 }
 
@@ -51,7 +63,8 @@ func prepareNamespace(ns, old *corev1.Namespace) {
 		ns.Spec, ns.Status = *old.Spec.DeepCopy(), *old.Status.DeepCopy()
 		return
 	}
-	ns.Status = corev1.NamespaceStatus{Phase: corev1.NamespaceActive}
+	ns.Status = corev1.NamespaceStatus{}
+	defaultNamespace(ns) // again, as a generated name is known only now
 	if !slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes) {
 		ns.Spec.Finalizers = append(ns.Spec.Finalizers, corev1.FinalizerKubernetes)
 	}
@@ -63,4 +76,26 @@ func protectNamespace(ns Object) string {
 		return "this namespace may not be deleted"
 	}
 	return ""
+}
+
+func validateFinalizers(f *check.Faults, ns, _ *corev1.Namespace) {
+	path := field.NewPath("spec", "finalizers")
+	for _, finalizer := range ns.Spec.Finalizers {
+		name := string(finalizer)
+		f.Format(path, name, check.LabelKey)
+		standard := finalizer == corev1.FinalizerKubernetes || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
+		if !standard && !strings.Contains(name, "/") {
+			f.Invalid(path, name, "name is neither a standard finalizer name nor is it fully qualified")
+		}
+	}
+}
+
+func validateNamespaceStatus(f *check.Faults, ns, _ *corev1.Namespace) {
+	path := field.NewPath("status", "Phase") // as Kubernetes spells it
+	switch deleted := ns.DeletionTimestamp != nil; {
+	case !deleted && ns.Status.Phase != corev1.NamespaceActive:
+		f.Invalid(path, ns.Status.Phase, "may only be 'Active' if `deletionTimestamp` is empty")
+	case deleted && ns.Status.Phase != corev1.NamespaceTerminating:
+		f.Invalid(path, ns.Status.Phase, "may only be 'Terminating' if `deletionTimestamp` is not empty")
+	}
 }

@@ -7,8 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"mini/internal/kinds/check"
 	"mini/internal/kinds/podspec"
 )
 
@@ -26,13 +28,18 @@ func Pod() *Kind {
 		ValidateName: apivalidation.NameIsDNSSubdomain,
 		Default:      changing(defaultPod),
 		Prepare:      preparing(preparePod),
+		Validate:     validating(validatePod),
+		Warnings:     reading(func(pod *corev1.Pod) []string { return podspec.Warnings(nil, pod.Annotations, &pod.Spec) }),
 		SpecChanged:  comparing(func(pod, old *corev1.Pod) bool { return !equality.Semantic.DeepEqual(&pod.Spec, &old.Spec) }),
 		Parts: map[string]Part{"status": {
-			Prepare: preparing(preparePodStatus),
+			Prepare:  preparing(preparePodStatus),
+			Validate: validating(validatePodStatus),
 		}},
 		GracePeriod:   podGracePeriod,
 		Fields:        podFields(),
 		IndexedFields: []string{"spec.nodeName"},
+		Columns:       podColumns(),
+		Row:           showing(podRow),
 	}
 }
 
@@ -66,6 +73,7 @@ func preparePod(pod, old *corev1.Pod) {
 		pod.Status = *old.Status.DeepCopy()
 		return
 	}
+	podspec.ResolveLabelKeys(&pod.Spec, pod.Labels)
 	pod.Status = corev1.PodStatus{Phase: corev1.PodPending, QOSClass: podspec.QOSClass(&pod.Spec)}
 	if len(pod.Spec.SchedulingGates) > 0 {
 		pod.Status.Conditions = []corev1.PodCondition{{
@@ -104,4 +112,74 @@ func podGracePeriod(obj Object, requested *int64) int64 {
 
 func podFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+func validatePod(f *check.Faults, pod, old *corev1.Pod) {
+	annotations := field.NewPath("metadata", "annotations")
+	if old == nil {
+		podspec.ValidateAnnotations(f, annotations, pod.Annotations, &pod.Spec)
+		podspec.ValidatePod(f, field.NewPath("spec"), &pod.Spec)
+		return
+	}
+	podspec.ValidateAnnotationsUpdate(f, annotations, pod.Annotations, old.Annotations, &pod.Spec)
+	podspec.ValidatePodUpdate(f, field.NewPath("spec"), &pod.Spec, &old.Spec)
+}
+
+func validatePodStatus(f *check.Faults, pod, old *corev1.Pod) {
+	podspec.ValidateAnnotationsUpdate(f, field.NewPath("metadata", "annotations"), pod.Annotations, old.Annotations, &pod.Spec)
+	status, path := &pod.Status, field.NewPath("status")
+	check.NonNegative(f, path.Child("observedGeneration"), &status.ObservedGeneration)
+	for i, condition := range status.Conditions {
+		at := path.Child("conditions").Index(i)
+		f.Format(at.Child("type"), string(condition.Type), check.LabelKey)
+		check.NonNegative(f, at.Child("observedGeneration"), &condition.ObservedGeneration)
+	}
+	f.Optional(path.Child("nominatedNodeName"), status.NominatedNodeName, check.DNSSubdomain)
+	f.Immutable(path.Child("qosClass"), status.QOSClass, old.Status.QOSClass)
+
+	var podIPs, hostIPs []string
+	for _, ip := range status.PodIPs {
+		podIPs = append(podIPs, ip.IP)
+	}
+	for _, ip := range status.HostIPs {
+		hostIPs = append(hostIPs, ip.IP)
+	}
+	validateIPs(f, path.Child("podIPs"), podIPs)
+	validateIPs(f, path.Child("hostIPs"), hostIPs)
+	if len(hostIPs) > 0 && hostIPs[0] != status.HostIP {
+		f.Invalid(path.Child("hostIPs").Index(0).Child("ip"), hostIPs[0], "must be equal to `hostIP`")
+	}
+	validateEndedStayEnded(f, path.Child("containerStatuses"), pod, old)
+}
+
+func validateIPs(f *check.Faults, path *field.Path, ips []string) {
+	for i, ip := range ips {
+		f.IP(path.Index(i), ip)
+	}
+	if !oneOfEachFamily(ips) {
+		f.Invalid(path, ips, "may specify no more than one IP for each IP family")
+	}
+}
+
+// validateEndedStayEnded leaves init containers out, as they run again after a reboot.
+func validateEndedStayEnded(f *check.Faults, path *field.Path, pod, old *corev1.Pod) {
+	policy := pod.Spec.RestartPolicy
+	if policy == corev1.RestartPolicyAlways {
+		return
+	}
+	ended := map[string]bool{}
+	for _, status := range old.Status.ContainerStatuses {
+		end := status.State.Terminated
+		ended[status.Name] = end != nil && (policy == corev1.RestartPolicyNever || end.ExitCode == 0)
+	}
+	for _, c := range pod.Spec.Containers {
+		if c.RestartPolicy != nil {
+			delete(ended, c.Name)
+		}
+	}
+	for i, status := range pod.Status.ContainerStatuses {
+		if ended[status.Name] && status.State.Terminated == nil {
+			f.Forbid(path.Index(i).Child("state"), "may not be transitioned to non-terminated state")
+		}
+	}
 }

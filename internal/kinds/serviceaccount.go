@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 )
@@ -17,6 +19,10 @@ func ServiceAccount() *Kind {
 		Resident:     true,
 		ValidateName: apivalidation.ValidateServiceAccountName,
 		Prepare:      preparing(prepareServiceAccount),
+		Columns:      columns(nameColumn(), column("Secrets", "The number of secrets that the account lists."), ageColumn()),
+		Row: showing(func(a *corev1.ServiceAccount, now time.Time) []any {
+			return []any{a.Name, int64(len(a.Secrets)), since(a.CreationTimestamp.Time, now)}
+		}),
 	}
 }
 

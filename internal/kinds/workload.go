@@ -1,10 +1,99 @@
 package kinds
 
 import (
+	"slices"
+	"strings"
+	"time"
+
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
+
+	"mini/internal/kinds/check"
+	"mini/internal/kinds/podspec"
 )
+
+// replicated is what the specs of the kinds that keep pods running have in common.
+type replicated struct {
+	replicas        *int32
+	minReadySeconds int32
+	selector        *metav1.LabelSelector
+	template        *corev1.PodTemplateSpec
+}
+
+func (r replicated) validate(f *check.Faults, kind string, old *replicated) {
+	path := field.NewPath("spec")
+	check.NonNegative(f, path.Child("replicas"), r.replicas)
+	check.NonNegative(f, path.Child("minReadySeconds"), &r.minReadySeconds)
+	r.validateSelector(f, path, kind)
+	if old != nil {
+		f.Immutable(path.Child("selector"), r.selector, old.selector)
+		// A rule made stricter must not keep a stored workload from being scaled or deleted.
+		if equality.Semantic.DeepEqual(r.template, old.template) {
+			return
+		}
+	}
+	path = path.Child("template")
+	podspec.ValidateTemplate(f, path, r.template)
+	check.OneOf(f, path.Child("spec", "restartPolicy"), &r.template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
+	if r.template.Spec.ActiveDeadlineSeconds != nil {
+		f.Forbid(path.Child("spec", "activeDeadlineSeconds"), "activeDeadlineSeconds in "+kind+" is not Supported")
+	}
+}
+
+func (r replicated) validateSelector(f *check.Faults, spec *field.Path, kind string) {
+	path := spec.Child("selector")
+	f.Selector(path, r.selector)
+	switch {
+	case r.selector == nil:
+		f.Missing(path, "")
+	case len(r.selector.MatchLabels)+len(r.selector.MatchExpressions) == 0:
+		f.Invalid(path, r.selector, "empty selector is invalid for "+strings.ToLower(kind))
+	}
+	selector, err := metav1.LabelSelectorAsSelector(r.selector)
+	switch {
+	case err != nil:
+		f.Invalid(path, r.selector, "invalid label selector")
+	case !selector.Matches(labels.Set(r.template.Labels)):
+		f.Invalid(spec.Child("template", "metadata", "labels"), r.template.Labels, "`selector` does not match template `labels`")
+	}
+}
+
+// replicaCounts is what their statuses have in common.
+type replicaCounts struct {
+	observedGeneration         int64
+	replicas, ready, available int32
+	terminating                *int32
+}
+
+func (c replicaCounts) validate(f *check.Faults) {
+	path := field.NewPath("status")
+	check.NonNegative(f, path.Child("observedGeneration"), &c.observedGeneration)
+	check.NonNegative(f, path.Child("replicas"), &c.replicas)
+	check.NonNegative(f, path.Child("terminatingReplicas"), c.terminating)
+	validateShare(f, "readyReplicas", c.ready, c.replicas)
+	validateShare(f, "availableReplicas", c.available, c.replicas)
+	if c.available > c.ready {
+		f.Invalid(path.Child("availableReplicas"), c.available, "cannot be greater than readyReplicas")
+	}
+}
+
+// validateShare checks a status field that counts some of the replicas.
+func validateShare(f *check.Faults, name string, share, replicas int32) {
+	path := field.NewPath("status", name)
+	check.NonNegative(f, path, &share)
+	if share > replicas {
+		f.Invalid(path, share, "cannot be greater than status.replicas")
+	}
+}
+
+func templateWarnings(template *corev1.PodTemplateSpec) []string {
+	return podspec.Warnings(field.NewPath("spec", "template"), template.Annotations, &template.Spec)
+}
 
 func scaleOf(wanted *int32, present int32, selector *metav1.LabelSelector) (autoscalingv1.ScaleSpec, autoscalingv1.ScaleStatus) {
 	status := autoscalingv1.ScaleStatus{Replicas: present}
@@ -12,4 +101,24 @@ func scaleOf(wanted *int32, present int32, selector *metav1.LabelSelector) (auto
 		status.Selector = parsed.String()
 	}
 	return autoscalingv1.ScaleSpec{Replicas: ptr.Deref(wanted, 0)}, status
+}
+
+func workloadColumns(counts ...metav1.TableColumnDefinition) []metav1.TableColumnDefinition {
+	return slices.Concat(columns(nameColumn()), counts, columns(
+		ageColumn(),
+		wideColumn("Containers", "The names of the template's containers."),
+		wideColumn("Images", "The images of the template's containers."),
+		wideColumn("Selector", "The labels of the pods that count."),
+	))
+}
+
+func workloadRow(obj Object, now time.Time, template *corev1.PodTemplateSpec, selector *metav1.LabelSelector, counts ...any) []any {
+	var names, images []string
+	for _, c := range template.Spec.Containers {
+		names, images = append(names, c.Name), append(images, c.Image)
+	}
+	return slices.Concat([]any{obj.GetName()}, counts, []any{
+		since(obj.GetCreationTimestamp().Time, now),
+		strings.Join(names, ","), strings.Join(images, ","), metav1.FormatLabelSelector(selector),
+	})
 }

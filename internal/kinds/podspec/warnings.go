@@ -1,0 +1,206 @@
+package podspec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// This file is the list of what mini stores but does not act on. Each line names a field and
+// says when it is set to something other than its default. Whoever makes a field work deletes
+// its line.
+
+func inertInPod(s *corev1.PodSpec) []option {
+	security := ptr.Deref(s.SecurityContext, corev1.PodSecurityContext{})
+	affinity := ptr.Deref(s.Affinity, corev1.Affinity{})
+	nodeAffinity := ptr.Deref(affinity.NodeAffinity, corev1.NodeAffinity{})
+	resources := ptr.Deref(s.Resources, corev1.ResourceRequirements{})
+	return []option{
+		{"shareProcessNamespace", ptr.Deref(s.ShareProcessNamespace, false)},
+		{"resourceClaims", len(s.ResourceClaims) > 0},
+		{"resources", len(resources.Limits)+len(resources.Requests) > 0},
+		{"runtimeClassName", s.RuntimeClassName != nil},
+		{"hostUsers", !ptr.Deref(s.HostUsers, true)},
+		{"hostnameOverride", s.HostnameOverride != nil},
+		{"evictionResponders", len(s.EvictionResponders) > 0},
+		{"securityContext.seLinuxOptions", isSet(security.SELinuxOptions)},
+		{"securityContext.seLinuxChangePolicy", security.SELinuxChangePolicy != nil},
+		{"securityContext.appArmorProfile", confines(security.AppArmorProfile)},
+		{"securityContext.seccompProfile.localhostProfile", isLocal(security.SeccompProfile)},
+		{"securityContext.windowsOptions", isSet(security.WindowsOptions)},
+		{"affinity.nodeAffinity." + preferredTerms, len(nodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0},
+		{"affinity.podAffinity", hasTerms(affinity.PodAffinity)},
+		{"affinity.podAntiAffinity", hasTerms((*corev1.PodAffinity)(affinity.PodAntiAffinity))},
+		{"topologySpreadConstraints", len(s.TopologySpreadConstraints) > 0},
+		{"priorityClassName", s.PriorityClassName != ""},
+		{"schedulingGroup", s.SchedulingGroup != nil},
+	}
+}
+
+func inertInContainer(c *corev1.Container, sidecar bool) []option {
+	security := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	_, limitsDisk := c.Resources.Limits[corev1.ResourceEphemeralStorage]
+	return []option{
+		{"resources.limits[ephemeral-storage]", limitsDisk},
+		{"resources.claims", len(c.Resources.Claims) > 0},
+		{"resizePolicy", len(c.ResizePolicy) > 0},
+		{"restartPolicy", c.RestartPolicy != nil && !sidecar},
+		{"restartPolicyRules", len(c.RestartPolicyRules) > 0},
+		{"volumeDevices", len(c.VolumeDevices) > 0},
+		{"stdin", c.Stdin},
+		{"stdinOnce", c.StdinOnce},
+		{"tty", c.TTY},
+		{"securityContext.seLinuxOptions", isSet(security.SELinuxOptions)},
+		{"securityContext.appArmorProfile", confines(security.AppArmorProfile)},
+		{"securityContext.seccompProfile.localhostProfile", isLocal(security.SeccompProfile)},
+		{"securityContext.windowsOptions", isSet(security.WindowsOptions)},
+	}
+}
+
+func inertInPort(port corev1.ContainerPort, hostNetwork bool) []option {
+	return []option{{"hostPort", port.HostPort != 0 && !hostNetwork}}
+}
+
+func inertInEnv(from *corev1.EnvVarSource) []option {
+	return []option{{"valueFrom.fileKeyRef", from != nil && from.FileKeyRef != nil}}
+}
+
+func inertInMount(mount corev1.VolumeMount) []option {
+	return []option{{"bindMountOptions", len(mount.BindMountOptions) > 0}}
+}
+
+func inertInProbe(probe *corev1.Probe) []option {
+	return []option{
+		{"grpc", probe != nil && probe.GRPC != nil},
+		{"httpGet.protocol", probe != nil && wantsHTTP2(probe.HTTPGet)},
+	}
+}
+
+func inertInHook(hook *corev1.LifecycleHandler) []option {
+	return []option{
+		{"tcpSocket", hook != nil && hook.TCPSocket != nil},
+		{"httpGet.protocol", hook != nil && wantsHTTP2(hook.HTTPGet)},
+	}
+}
+
+func inertInVolume(s *corev1.VolumeSource) []option {
+	working := []string{"emptyDir", "hostPath", "configMap", "secret", "downwardAPI", "projected"}
+	dir := ptr.Deref(s.EmptyDir, corev1.EmptyDirVolumeSource{})
+	inert := []option{
+		{"emptyDir.sizeLimit", dir.SizeLimit != nil && !dir.SizeLimit.IsZero() && dir.Medium != corev1.StorageMediumMemory},
+		{"emptyDir.medium", dir.Medium != corev1.StorageMediumDefault && dir.Medium != corev1.StorageMediumMemory},
+		{"emptyDir.mode", ptr.Deref(dir.Mode, 0o777) != 0o777},
+		{"configMap.defaultUser", s.ConfigMap != nil && s.ConfigMap.DefaultUser != nil},
+		{"configMap.items[*].user", s.ConfigMap != nil && ownsKeys(s.ConfigMap.Items)},
+		{"secret.defaultUser", s.Secret != nil && s.Secret.DefaultUser != nil},
+		{"secret.items[*].user", s.Secret != nil && ownsKeys(s.Secret.Items)},
+		{"downwardAPI.defaultUser", s.DownwardAPI != nil && s.DownwardAPI.DefaultUser != nil},
+		{"downwardAPI.items[*].user", s.DownwardAPI != nil && ownsFiles(s.DownwardAPI.Items)},
+		{"projected.defaultUser", s.Projected != nil && s.Projected.DefaultUser != nil},
+	}
+	for _, kind := range volumeTypes(s) {
+		inert = append(inert, option{kind, !slices.Contains(working, kind)})
+	}
+	return inert
+}
+
+func inertInProjection(p corev1.VolumeProjection) []option {
+	return []option{
+		{"serviceAccountToken", p.ServiceAccountToken != nil},
+		{"clusterTrustBundle", p.ClusterTrustBundle != nil},
+		{"podCertificate", p.PodCertificate != nil},
+		{"configMap.items[*].user", p.ConfigMap != nil && ownsKeys(p.ConfigMap.Items)},
+		{"secret.items[*].user", p.Secret != nil && ownsKeys(p.Secret.Items)},
+		{"downwardAPI.items[*].user", p.DownwardAPI != nil && ownsFiles(p.DownwardAPI.Items)},
+	}
+}
+
+func isInertAnnotation(key, value string) bool {
+	profile := strings.HasPrefix(key, appArmorAnnotation) || key == podSeccompAnnotation || strings.HasPrefix(key, containerSeccompAnnotation)
+	return profile && value != "unconfined" && value != ""
+}
+
+// Warnings names each field that is stored but has no effect. path leads to the template, and
+// is nil for a pod.
+func Warnings(path *field.Path, annotations map[string]string, spec *corev1.PodSpec) []string {
+	const noEffect = ": mini stores this field but does not act on it"
+	var warnings []string
+	warn := func(at *field.Path, inert []option) {
+		for _, name := range chosen(inert...) {
+			warnings = append(warnings, at.Child(name).String()+noEffect)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if isInertAnnotation(key, annotations[key]) {
+			warnings = append(warnings, path.Child("metadata", "annotations").Key(key).String()+noEffect)
+		}
+	}
+	path = path.Child("spec")
+	warn(path, inertInPod(spec))
+	for i := range spec.Volumes {
+		at, volume := path.Child("volumes").Index(i), &spec.Volumes[i].VolumeSource
+		warn(at, inertInVolume(volume))
+		for j, source := range ptr.Deref(volume.Projected, corev1.ProjectedVolumeSource{}).Sources {
+			warn(at.Child("projected", "sources").Index(j), inertInProjection(source))
+		}
+	}
+	walk := func(at *field.Path, c *corev1.Container, sidecar bool) {
+		warn(at, inertInContainer(c, sidecar))
+		for i, port := range c.Ports {
+			warn(at.Child("ports").Index(i), inertInPort(port, spec.HostNetwork))
+		}
+		for i, env := range c.Env {
+			warn(at.Child("env").Index(i), inertInEnv(env.ValueFrom))
+		}
+		for i, mount := range c.VolumeMounts {
+			warn(at.Child("volumeMounts").Index(i), inertInMount(mount))
+		}
+		warn(at.Child("livenessProbe"), inertInProbe(c.LivenessProbe))
+		warn(at.Child("readinessProbe"), inertInProbe(c.ReadinessProbe))
+		warn(at.Child("startupProbe"), inertInProbe(c.StartupProbe))
+		if c.Lifecycle != nil {
+			warn(at.Child("lifecycle", "postStart"), inertInHook(c.Lifecycle.PostStart))
+			warn(at.Child("lifecycle", "preStop"), inertInHook(c.Lifecycle.PreStop))
+		}
+	}
+	for i := range spec.InitContainers {
+		walk(path.Child("initContainers").Index(i), &spec.InitContainers[i], IsSidecar(&spec.InitContainers[i]))
+	}
+	for i := range spec.Containers {
+		walk(path.Child("containers").Index(i), &spec.Containers[i], false)
+	}
+	return warnings
+}
+
+func isSet[T comparable](value *T) bool {
+	var zero T
+	return value != nil && *value != zero
+}
+
+func confines(profile *corev1.AppArmorProfile) bool {
+	return profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined
+}
+
+func isLocal(profile *corev1.SeccompProfile) bool {
+	return profile != nil && profile.Type == corev1.SeccompProfileTypeLocalhost
+}
+
+func hasTerms(a *corev1.PodAffinity) bool {
+	return a != nil && len(a.RequiredDuringSchedulingIgnoredDuringExecution)+len(a.PreferredDuringSchedulingIgnoredDuringExecution) > 0
+}
+
+func wantsHTTP2(get *corev1.HTTPGetAction) bool {
+	return get != nil && ptr.Deref(get.Protocol, "") == corev1.HTTPProtocolHTTP2
+}
+
+func ownsKeys(items []corev1.KeyToPath) bool {
+	return slices.ContainsFunc(items, func(item corev1.KeyToPath) bool { return item.User != nil })
+}
+
+func ownsFiles(items []corev1.DownwardAPIVolumeFile) bool {
+	return slices.ContainsFunc(items, func(item corev1.DownwardAPIVolumeFile) bool { return item.User != nil })
+}
