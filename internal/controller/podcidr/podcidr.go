@@ -1,0 +1,104 @@
+// Package podcidr gives each Node its own /24 of the cluster's pod range. The Nodes are the only
+// record of what is taken, so a restart forgets nothing.
+package podcidr
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"mini/internal/batch"
+	"mini/internal/client"
+	"mini/internal/reconcile"
+)
+
+const nodeBits = 24
+
+// CheckRange says why a range cannot be shared out among nodes, or gives nil.
+func CheckRange(cluster netip.Prefix) error {
+	if !cluster.IsValid() || !cluster.Addr().Is4() || cluster.Bits() > nodeBits {
+		return fmt.Errorf("the pod range %s must be IPv4 and hold at least one /%d, as 10.42.0.0/16 does", cluster, nodeBits)
+	}
+	return nil
+}
+
+// New gives the loop that shares out cluster, which must pass CheckRange.
+func New(c client.Interface, cluster netip.Prefix) reconcile.Runner {
+	if err := CheckRange(cluster); err != nil {
+		return reconcile.RunnerFunc(func(context.Context, *reconcile.Health) error { return err })
+	}
+	a := &allocator{nodes: client.Nodes(c), events: client.NewRecorder(c, "cidrAllocator", ""), cluster: cluster.Masked()}
+	// One key for all nodes keeps two passes from handing out the same range.
+	react := func(_ context.Context, old, node *corev1.Node, add func(string)) {
+		if old == nil || node == nil || old.UID != node.UID || old.Spec.PodCIDR != node.Spec.PodCIDR {
+			add("nodes")
+		}
+	}
+	return &reconcile.Loop[string]{
+		Sources:   []reconcile.Source[string]{reconcile.Watch(a.nodes, client.Selector{}, react)},
+		Reconcile: a.reconcile,
+	}
+}
+
+type allocator struct {
+	nodes   client.Resource[*corev1.Node]
+	events  *client.Recorder
+	cluster netip.Prefix
+}
+
+func (a *allocator) reconcile(ctx context.Context, _ string) (time.Duration, error) {
+	nodes, err := a.nodes.List(ctx, client.Selector{})
+	if err != nil {
+		return 0, err
+	}
+	return 0, batch.Each(allocate(a.cluster, nodes), func(g grant) error {
+		if !g.prefix.IsValid() {
+			a.events.Warning(ctx, g.node, "CIDRNotAvailable", "No /%d is free in the pod range %s: delete a Node that is no longer used, or widen --cluster-cidr", nodeBits, a.cluster)
+			return nil
+		}
+		_, err := a.nodes.Modify(ctx, g.node, "", func(node *corev1.Node) {
+			if node.Spec.PodCIDR == "" {
+				node.Spec.PodCIDR, node.Spec.PodCIDRs = g.prefix.String(), []string{g.prefix.String()}
+			}
+		})
+		return client.IgnoreNotFound(err)
+	})
+}
+
+// grant has no valid prefix if the range is full.
+type grant struct {
+	node   *corev1.Node
+	prefix netip.Prefix
+}
+
+// allocate gives the lowest free ranges to the nodes that have waited longest.
+func allocate(cluster netip.Prefix, nodes []*corev1.Node) []grant {
+	var grants []grant
+	var taken []netip.Prefix
+	for _, node := range nodes {
+		if node.Spec.PodCIDR == "" {
+			grants = append(grants, grant{node: node})
+		}
+		for _, text := range node.Spec.PodCIDRs {
+			if prefix, err := netip.ParsePrefix(text); err == nil {
+				taken = append(taken, prefix)
+			}
+		}
+	}
+	slices.SortStableFunc(grants, func(a, b grant) int { return a.node.CreationTimestamp.Compare(b.node.CreationTimestamp.Time) })
+	first := binary.BigEndian.Uint32(cluster.Addr().AsSlice())
+	for i, served := uint32(0), 0; i < 1<<(nodeBits-cluster.Bits()) && served < len(grants); i++ {
+		var address [4]byte
+		binary.BigEndian.PutUint32(address[:], first+i<<(32-nodeBits))
+		if prefix := netip.PrefixFrom(netip.AddrFrom4(address), nodeBits); !slices.ContainsFunc(taken, prefix.Overlaps) {
+			grants[served].prefix = prefix
+			served++
+		}
+	}
+	return grants
+}
