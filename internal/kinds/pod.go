@@ -73,6 +73,7 @@ func preparePod(pod, old *corev1.Pod) {
 		pod.Status = *old.Status.DeepCopy()
 		return
 	}
+	podspec.AdoptAppArmorAnnotations(&pod.Spec, pod.Annotations)
 	podspec.ResolveLabelKeys(&pod.Spec, pod.Labels)
 	pod.Status = corev1.PodStatus{Phase: corev1.PodPending, QOSClass: podspec.QOSClass(&pod.Spec)}
 	if len(pod.Spec.SchedulingGates) > 0 {
@@ -131,7 +132,7 @@ func validatePodStatus(f *check.Faults, pod, old *corev1.Pod) {
 	check.NonNegative(f, path.Child("observedGeneration"), &status.ObservedGeneration)
 	for i, condition := range status.Conditions {
 		at := path.Child("conditions").Index(i)
-		f.Format(at.Child("type"), string(condition.Type), check.LabelKey)
+		f.Format(at.Child("Type"), string(condition.Type), check.LabelKey) // as Kubernetes spells it
 		check.NonNegative(f, at.Child("observedGeneration"), &condition.ObservedGeneration)
 	}
 	f.Optional(path.Child("nominatedNodeName"), status.NominatedNodeName, check.DNSSubdomain)

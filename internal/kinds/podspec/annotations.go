@@ -19,6 +19,30 @@ const (
 	containerSeccompAnnotation = "container.seccomp.security.alpha.kubernetes.io/"
 )
 
+// AdoptAppArmorAnnotations turns a new pod's AppArmor annotations into the fields that replaced
+// them, so that the node has one place to look.
+func AdoptAppArmorAnnotations(spec *corev1.PodSpec, annotations map[string]string) {
+	if spec.OS != nil && spec.OS.Name == corev1.Windows {
+		return
+	}
+	for c := range lasting(spec) {
+		value := annotations[appArmorAnnotation+c.Name]
+		var profile corev1.AppArmorProfile
+		switch local, isLocal := strings.CutPrefix(value, "localhost/"); {
+		case value == "unconfined":
+			profile.Type = corev1.AppArmorProfileTypeUnconfined
+		case value == "runtime/default":
+			profile.Type = corev1.AppArmorProfileTypeRuntimeDefault
+		case isLocal && local != "":
+			profile = corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &local}
+		default:
+			continue
+		}
+		fillPointer(&c.SecurityContext, corev1.SecurityContext{})
+		fillPointer(&c.SecurityContext.AppArmorProfile, profile)
+	}
+}
+
 // ValidateAnnotationsUpdate checks a change to a pod's annotations. Those that took effect at
 // its start stay as they are.
 func ValidateAnnotationsUpdate(f *check.Faults, path *field.Path, annotations, old map[string]string, spec *corev1.PodSpec) {

@@ -4,6 +4,7 @@ package podspec
 
 import (
 	"iter"
+	"math"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,13 +63,24 @@ func DefaultPod(spec *corev1.PodSpec) {
 	}
 }
 
-// RoundUp rounds quantities up to a thousandth, the finest unit that the API keeps.
+// RoundUp rounds quantities up to a thousandth, the finest unit that the API keeps, and caps them.
 func RoundUp(list corev1.ResourceList) {
 	for name, quantity := range list {
-		if rounded := quantity.DeepCopy(); !rounded.RoundUp(resource.Milli) {
+		rounded := quantity.DeepCopy()
+		if capped(&rounded) || !rounded.RoundUp(resource.Milli) {
 			list[name] = rounded
 		}
 	}
+}
+
+// capped holds a quantity to the documented limit of 2^63-1, and reports whether it had to. The
+// parser lets "1e2000000000" through, and comparing that with "1" computes all of its digits.
+func capped(quantity *resource.Quantity) bool {
+	if quantity == nil || math.Abs(quantity.AsApproximateFloat64()) <= math.MaxInt64 {
+		return false
+	}
+	*quantity = *resource.NewQuantity(int64(quantity.Sign())*math.MaxInt64, resource.DecimalSI)
+	return true
 }
 
 // QOSClass classifies a defaulted pod by its CPU and memory. Pod-level resources do not count,
@@ -132,7 +144,7 @@ func defaultContainer(c *corev1.Container) {
 	}
 	for _, env := range c.Env {
 		if from := env.ValueFrom; from != nil {
-			defaultFieldRef(from.FieldRef)
+			defaultDownwardRefs(from.FieldRef, from.ResourceFieldRef)
 			if from.FileKeyRef != nil {
 				fillPointer(&from.FileKeyRef.Optional, false)
 			}
@@ -185,15 +197,21 @@ func defaultHTTPGet(get *corev1.HTTPGetAction) {
 	}
 }
 
-func defaultFieldRef(ref *corev1.ObjectFieldSelector) {
-	if ref != nil {
-		fill(&ref.APIVersion, "v1")
+func defaultDownwardRefs(toField *corev1.ObjectFieldSelector, toResource *corev1.ResourceFieldSelector) {
+	if toField != nil {
+		fill(&toField.APIVersion, "v1")
+	}
+	if toResource != nil {
+		capped(&toResource.Divisor)
 	}
 }
 
 func defaultVolume(v *corev1.VolumeSource) {
 	if *v == (corev1.VolumeSource{}) {
 		v.EmptyDir = &corev1.EmptyDirVolumeSource{}
+	}
+	if v.EmptyDir != nil {
+		capped(v.EmptyDir.SizeLimit)
 	}
 	if v.HostPath != nil {
 		fillPointer(&v.HostPath.Type, corev1.HostPathUnset)
@@ -233,7 +251,7 @@ func defaultVolume(v *corev1.VolumeSource) {
 
 func defaultDownwardFiles(files []corev1.DownwardAPIVolumeFile) {
 	for _, file := range files {
-		defaultFieldRef(file.FieldRef)
+		defaultDownwardRefs(file.FieldRef, file.ResourceFieldRef)
 	}
 }
 

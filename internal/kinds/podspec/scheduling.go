@@ -190,6 +190,7 @@ func (v *validator) podTerm(path *field.Path, term corev1.PodAffinityTerm) {
 	}
 	v.labelKeys(path.Child("matchLabelKeys"), term.MatchLabelKeys, term.LabelSelector)
 	v.labelKeys(path.Child("mismatchLabelKeys"), term.MismatchLabelKeys, term.LabelSelector)
+	v.selectedOnce(path, term.MatchLabelKeys, term.LabelSelector)
 	mismatch := sets.New(term.MismatchLabelKeys...)
 	for i, key := range term.MatchLabelKeys {
 		if mismatch.Has(key) {
@@ -205,6 +206,25 @@ func (v *validator) labelKeys(path *field.Path, keys []string, selector *metav1.
 	}
 	for i, key := range keys {
 		v.Format(path.Index(i), key, check.LabelKey)
+	}
+}
+
+// selectedOnce lets a selector name each of keys once, as ResolveLabelKeys makes it do.
+func (v *validator) selectedOnce(path *field.Path, keys []string, selector *metav1.LabelSelector) {
+	if selector == nil {
+		return
+	}
+	seen, repeated := sets.KeySet(selector.MatchLabels), sets.New[string]()
+	for _, r := range selector.MatchExpressions {
+		if seen.Has(r.Key) {
+			repeated.Insert(r.Key)
+		}
+		seen.Insert(r.Key)
+	}
+	for i, key := range keys {
+		if repeated.Has(key) {
+			v.Invalid(path.Index(i), key, "exists in both matchLabelKeys and labelSelector")
+		}
 	}
 }
 
@@ -232,6 +252,7 @@ func (v *validator) topologySpread(path *field.Path) {
 		check.OneOf(v.Faults, at.Child("nodeAffinityPolicy"), c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		check.OneOf(v.Faults, at.Child("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		v.labelKeys(at.Child("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
+		v.selectedOnce(at, c.MatchLabelKeys, c.LabelSelector)
 		v.Selector(at.Child("labelSelector"), c.LabelSelector)
 	}
 }

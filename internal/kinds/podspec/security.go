@@ -18,7 +18,7 @@ var sysctlName = regexp.MustCompile(`^[a-z0-9]([-_a-z0-9]*[a-z0-9])?([./][a-z0-9
 
 func (v *validator) podSecurity(path *field.Path) {
 	if v.spec.HostPID && ptr.Deref(v.spec.ShareProcessNamespace, false) {
-		v.Invalid(path.Child("shareProcessNamespace"), true, "ShareProcessNamespace and HostPID cannot both be enabled")
+		v.Invalid(path.Child("securityContext", "shareProcessNamespace"), true, "ShareProcessNamespace and HostPID cannot both be enabled")
 	}
 	if !ptr.Deref(v.spec.HostUsers, true) {
 		const detail = "when `hostUsers` is false"
