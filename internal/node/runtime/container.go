@@ -28,6 +28,7 @@ type Record struct {
 	Version    int            `json:"version"`
 	ID         string         `json:"id"`
 	PodUID     string         `json:"podUID"`
+	SandboxID  string         `json:"sandboxID"`
 	Name       string         `json:"name"`
 	Attempt    int32          `json:"attempt"`
 	StartedAt  time.Time      `json:"startedAt"`
@@ -174,8 +175,8 @@ func (r *Runtime) Start(ctx context.Context, sandbox Sandbox, spec ContainerSpec
 	}
 	var id [32]byte
 	_, _ = rand.Read(id[:])
-	record := Record{Version: recordVersion, ID: hex.EncodeToString(id[:]), PodUID: sandbox.UID, Name: spec.Name, Attempt: spec.Attempt,
-		StartedAt: time.Now(), StopSignal: cmp.Or(spec.StopSignal, syscall.SIGTERM), Origin: spec.Origin}
+	record := Record{Version: recordVersion, ID: hex.EncodeToString(id[:]), PodUID: sandbox.UID, SandboxID: sandbox.ID,
+		Name: spec.Name, Attempt: spec.Attempt, StartedAt: time.Now(), StopSignal: cmp.Or(spec.StopSignal, syscall.SIGTERM), Origin: spec.Origin}
 	if err := r.prepare(&record, sandbox, spec); err != nil {
 		return Container{}, errors.Join(err, r.release(record), os.RemoveAll(r.attemptDir(record)))
 	}

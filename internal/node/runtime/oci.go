@@ -46,6 +46,7 @@ type Mount struct {
 	ReadOnly       bool
 	Recursive      bool // ReadOnly covers the mounts beneath too
 	Propagation    Propagation
+	Options        []string // such as noexec
 }
 
 // Propagation says which way later mounts under a Mount are passed on.
@@ -157,7 +158,7 @@ func mountsFor(c ContainerSpec, shm string) (mounts []specs.Mount, rootPropagati
 		standard = slices.DeleteFunc(standard, func(m specs.Mount) bool {
 			return m.Destination == target || target == "/dev" && strings.HasPrefix(m.Destination, "/dev/")
 		})
-		options := []string{"rbind", string(cmp.Or(mount.Propagation, "rprivate"))}
+		options := append([]string{"rbind", string(cmp.Or(mount.Propagation, "rprivate"))}, mount.Options...)
 		if mount.ReadOnly {
 			options = append(options, "ro")
 		}

@@ -275,7 +275,9 @@ func TestExecAndSignal(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error)
 	go func() { _, err := run(ctx, "tail -f /dev/null; true"); result <- err }()
-	tailing := func() bool { return strings.HasSuffix(must(run(t.Context(), "ps -o stat,comm | grep -q '^[^Z].*tail'")), "|0") }
+	tailing := func() bool {
+		return strings.HasSuffix(must(run(t.Context(), "ps -o stat,comm | grep -q '^[^Z].*tail'")), "|0")
+	}
 	n.eventually("the command runs", tailing)
 	cancel()
 	if err := <-result; !errors.Is(err, context.Canceled) {

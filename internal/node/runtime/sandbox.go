@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,7 +20,9 @@ const sandboxFile = "sandbox.json"
 
 // Sandbox is what a pod's containers share. No process holds it: its namespaces are pinned by bind mounts.
 type Sandbox struct {
-	UID         string `json:"uid"`
+	UID string `json:"uid"`
+	// ID tells this sandbox from the same pod's after a reboot. CreateSandbox sets it.
+	ID          string `json:"id"`
 	IP          string `json:"ip,omitempty"`
 	HostNetwork bool   `json:"hostNetwork,omitempty"` // and the host's name
 	HostIPC     bool   `json:"hostIPC,omitempty"`
@@ -61,6 +64,7 @@ func (r *Runtime) CreateSandbox(spec SandboxSpec) (Sandbox, error) {
 	if err := r.removeSandbox(spec.UID); err != nil {
 		return Sandbox{}, err
 	}
+	spec.ID = rand.Text()
 	if err := r.buildSandbox(&spec); err != nil {
 		return Sandbox{}, errors.Join(err, r.removeSandbox(spec.UID))
 	}

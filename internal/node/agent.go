@@ -1,0 +1,173 @@
+// Package node is the node agent: it registers a Node and runs the pods bound to it.
+//
+// Each pod has a worker, which looks at the runtime, lets package lifecycle decide, and acts.
+// Whatever takes long, such as a pull, a hook or a probe, runs beside the worker and posts its
+// result. Statuses and Events are written by loops of their own, so that a slow or absent API
+// delays no container.
+package node
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"mini/internal/client"
+	"mini/internal/network/podnet"
+	"mini/internal/node/image"
+	"mini/internal/node/runtime"
+	"mini/internal/node/volume"
+	"mini/internal/reconcile"
+)
+
+const defaultMaxPods = 110
+
+// Config describes a node.
+type Config struct {
+	Name string
+	IP   netip.Addr
+	// DataDir holds agent/ and bin/. RunDir must be on a tmpfs and belong to this node alone.
+	DataDir, RunDir string
+	// ClusterCIDR holds the pod ranges of all nodes.
+	ClusterCIDR netip.Prefix
+	// Labels are set at every start. Taints only when the Node is created, so that they can be removed.
+	Labels         map[string]string
+	Taints         []corev1.Taint
+	MaxPods        int // 110 if zero
+	KubeletVersion string
+	Client         client.Interface
+	Log            logrus.FieldLogger
+}
+
+// Agent is one node.
+type Agent struct {
+	config  Config
+	machine machine
+	runtime *runtime.Runtime
+	images  *image.Store
+	volumes *volume.Manager
+
+	// network is nil until the Node has a pod range.
+	network  atomic.Pointer[podnet.Network]
+	imported atomic.Bool
+	// podsKnown is closed once the pods have been listed. Until then none is taken for an orphan.
+	podsKnown chan struct{}
+	// registered is the UID of the Node, once this agent has seen or made it.
+	registered atomic.Pointer[types.UID]
+
+	syncs, reports trigger[types.UID]
+	nodeChanges    trigger[struct{}]
+	events         chan event
+	// lifetime bounds the workers' background tasks, which outlast a restart of their loop.
+	lifetime context.Context
+	tasks    sync.WaitGroup
+	faults   *reconcile.Health
+
+	mu      sync.Mutex
+	workers map[types.UID]*worker
+}
+
+// New adopts the containers that are running, and changes none of them.
+func New(config Config) (*Agent, error) {
+	if config.Name == "" || !config.IP.IsValid() || config.DataDir == "" || config.RunDir == "" || !config.ClusterCIDR.IsValid() {
+		return nil, errors.New("a node needs a name, an address, a data directory, a run directory and the cluster's pod range")
+	}
+	if config.MaxPods == 0 {
+		config.MaxPods = defaultMaxPods
+	}
+	a := &Agent{config: config, workers: map[types.UID]*worker{}, podsKnown: make(chan struct{}),
+		events: make(chan event, eventBacklog), faults: reconcile.NewHealth("pod-tasks", config.Log)}
+	var err error
+	if a.images, err = image.Open(a.dir("image-store"), image.Options{Log: config.Log}); err != nil {
+		return nil, err
+	}
+	if a.machine, err = inspectMachine(config); err != nil {
+		return nil, err
+	}
+	a.runtime, err = runtime.Open(runtime.Config{DataDir: config.DataDir, RunDir: config.RunDir, Log: config.Log,
+		OnExit: func(uid string) { a.syncs.add(types.UID(uid)) }})
+	if err != nil {
+		return nil, err
+	}
+	a.volumes = volume.New(a.runtime.PodDir(""), config.RunDir)
+	return a, nil
+}
+
+func (a *Agent) dir(name string) string {
+	return filepath.Join(a.config.DataDir, "agent", name)
+}
+
+// Start runs the agent's loops until ctx ends. Call it once.
+func (a *Agent) Start(ctx context.Context, supervisor *reconcile.Supervisor) {
+	a.lifetime = ctx
+	supervisor.Go(ctx, "node-images", func() reconcile.Runner { return reconcile.RunnerFunc(a.importImages) })
+	supervisor.Go(ctx, "node-status", a.nodeLoop)
+	supervisor.Go(ctx, "node-lease", a.leaseLoop)
+	supervisor.Go(ctx, "node-events", func() reconcile.Runner { return reconcile.RunnerFunc(a.writeEvents) })
+	supervisor.Go(ctx, "pod-watch", func() reconcile.Runner { return reconcile.RunnerFunc(a.watchPods) })
+	supervisor.Go(ctx, "pod-workers", a.workerLoop)
+	supervisor.Go(ctx, "pod-status", a.statusLoop)
+}
+
+// Close comes after the loops have stopped. It leaves every container running.
+func (a *Agent) Close() {
+	a.tasks.Wait()
+	a.runtime.Close()
+}
+
+// importImages lets pods go ahead whatever its outcome.
+func (a *Agent) importImages(ctx context.Context, health *reconcile.Health) error {
+	err := reconcile.Recovering(func() error {
+		results, err := a.images.ImportDir(ctx, a.dir("images"))
+		for _, result := range results {
+			if result.Err != nil && ctx.Err() == nil {
+				a.config.Log.WithError(result.Err).WithField("file", result.File).Warn("Cannot import an image archive")
+			}
+		}
+		return err
+	})
+	if ctx.Err() != nil {
+		return nil
+	}
+	if err != nil {
+		health.Fault(err)
+	}
+	a.imported.Store(true)
+	a.syncAll()
+	a.nodeChanges.add(struct{}{})
+	health.Ready()
+	<-ctx.Done()
+	return nil
+}
+
+// trigger lets the agent put keys into one of its own loops. Keys added while the loop is
+// down are dropped, because it begins with all of them.
+type trigger[K comparable] struct {
+	queue atomic.Pointer[func(K)]
+}
+
+func (t *trigger[K]) add(key K) {
+	if add := t.queue.Load(); add != nil {
+		(*add)(key)
+	}
+}
+
+// source feeds a loop, and calls begin to add the present keys.
+func (t *trigger[K]) source(begin func(ctx context.Context) error) reconcile.Source[K] {
+	return func(ctx context.Context, add func(K), synced func()) error {
+		t.queue.Store(&add)
+		defer t.queue.Store(nil)
+		if err := begin(ctx); err != nil {
+			return err
+		}
+		synced()
+		<-ctx.Done()
+		return ctx.Err()
+	}
+}

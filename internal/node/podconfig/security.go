@@ -1,0 +1,100 @@
+package podconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"mini/internal/node/lifecycle"
+	"mini/internal/node/runtime"
+)
+
+func contexts(pod *corev1.Pod, c *corev1.Container) (corev1.PodSecurityContext, corev1.SecurityContext) {
+	return ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+}
+
+// CheckSupported names what a pod asks for and the node cannot give, where running without it
+// would be unsafe or useless. No container of such a pod starts.
+func CheckSupported(pod *corev1.Pod, selinuxEnforcing bool) error {
+	refuse := func(what string) error { return fmt.Errorf("this node cannot provide %s", what) }
+	switch {
+	case !ptr.Deref(pod.Spec.HostUsers, true):
+		return refuse("a user namespace (hostUsers: false)")
+	case ptr.Deref(pod.Spec.RuntimeClassName, "runc") != "runc":
+		return refuse(fmt.Sprintf("the runtime class %q: it has only runc", *pod.Spec.RuntimeClassName))
+	case len(pod.Spec.ResourceClaims) > 0:
+		return refuse("dynamic resources (resourceClaims)")
+	}
+	for c := range lifecycle.Containers(pod) {
+		outer, inner := contexts(pod, c)
+		seccomp := cmp.Or(inner.SeccompProfile, outer.SeccompProfile)
+		apparmor := cmp.Or(inner.AppArmorProfile, outer.AppArmorProfile)
+		annotation := pod.Annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
+		selinux := ptr.Deref(cmp.Or(inner.SELinuxOptions, outer.SELinuxOptions), corev1.SELinuxOptions{})
+		switch {
+		case seccomp != nil && seccomp.Type == corev1.SeccompProfileTypeLocalhost:
+			return refuse("a Localhost seccomp profile; RuntimeDefault is available")
+		case apparmor != nil && apparmor.Type != corev1.AppArmorProfileTypeUnconfined, annotation != "" && annotation != "unconfined":
+			return refuse("an AppArmor profile")
+		case selinuxEnforcing && selinux != corev1.SELinuxOptions{}:
+			return refuse("SELinux labels (seLinuxOptions)")
+		case len(c.VolumeDevices) > 0:
+			return refuse("block volumes (volumeDevices)")
+		}
+	}
+	return nil
+}
+
+func security(pod *corev1.Pod, c *corev1.Container) runtime.Security {
+	outer, inner := contexts(pod, c)
+	seccomp := cmp.Or(inner.SeccompProfile, outer.SeccompProfile)
+	s := runtime.Security{
+		Privileged:      ptr.Deref(inner.Privileged, false),
+		NoNewPrivileges: !ptr.Deref(inner.AllowPrivilegeEscalation, true),
+		ReadOnlyRoot:    ptr.Deref(inner.ReadOnlyRootFilesystem, false),
+		DefaultSeccomp:  seccomp != nil && seccomp.Type == corev1.SeccompProfileTypeRuntimeDefault,
+	}
+	if capabilities := inner.Capabilities; capabilities != nil {
+		for _, name := range capabilities.Add {
+			s.AddCapabilities = append(s.AddCapabilities, string(name))
+		}
+		for _, name := range capabilities.Drop {
+			s.DropCapabilities = append(s.DropCapabilities, string(name))
+		}
+	}
+	return s
+}
+
+func identity(pod *corev1.Pod, c *corev1.Container, imageUser string) (runtime.Identity, error) {
+	outer, inner := contexts(pod, c)
+	id := runtime.Identity{
+		ImageUser:         imageUser,
+		UID:               cmp.Or(inner.RunAsUser, outer.RunAsUser),
+		GID:               cmp.Or(inner.RunAsGroup, outer.RunAsGroup),
+		IgnoreImageGroups: ptr.Deref(outer.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict,
+	}
+	id.Groups = append(id.Groups, outer.SupplementalGroups...)
+	if outer.FSGroup != nil {
+		id.Groups = append(id.Groups, *outer.FSGroup)
+	}
+	if !ptr.Deref(cmp.Or(inner.RunAsNonRoot, outer.RunAsNonRoot), false) {
+		return id, nil
+	}
+	name, _, _ := strings.Cut(imageUser, ":")
+	uid, err := strconv.ParseInt(cmp.Or(name, "0"), 10, 64)
+	switch {
+	case id.UID != nil && *id.UID == 0:
+		return id, errors.New("container's runAsUser breaks non-root policy")
+	case id.UID != nil:
+	case err != nil:
+		return id, fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s): set runAsUser", name)
+	case uid == 0:
+		return id, errors.New("container has runAsNonRoot and image will run as root")
+	}
+	return id, nil
+}

@@ -1,0 +1,118 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"mini/internal/node/image"
+	"mini/internal/node/lifecycle"
+)
+
+// pullErrorShown is how long a failed pull shows as ErrImagePull before it is ImagePullBackOff.
+const pullErrorShown = 5 * time.Second
+
+// noticeImageChanges drops whatever was pulled, pulling or waited for under an image's old name.
+func (w *worker) noticeImageChanges() {
+	for c := range lifecycle.Containers(w.pod) {
+		work, state := w.work(c.Name), w.state.Container(c.Name)
+		if work.imageFor == c.Image {
+			continue
+		}
+		if work.cancelPull != nil {
+			work.cancelPull()
+		}
+		work.imageFor, work.image, work.cancelPull, work.pullBackOff, work.pullAt = c.Image, nil, nil, 0, time.Time{}
+		state.Obstacle, state.RetryAt = nil, time.Time{}
+	}
+}
+
+// imageFor applies the pull policy. It returns nil if the image is on its way, or if there is an obstacle.
+func (w *worker) imageFor(c *corev1.Container) *image.Image {
+	work := w.work(c.Name)
+	if work.image != nil || work.cancelPull != nil || !w.agent.imported.Load() {
+		return work.image
+	}
+	if _, err := image.ParseReference(c.Image); err != nil {
+		w.obstruct(c, "InvalidImageName", err, time.Now().Add(time.Hour))
+		return nil
+	}
+	credentials := w.credentials(c)
+	if c.ImagePullPolicy != corev1.PullAlways {
+		img, err := w.agent.images.Lookup(c.Image, credentials...)
+		if err == nil {
+			w.about(c).normal("Pulled", "Container image %q already present on machine", c.Image)
+			work.image = img
+			return img
+		}
+		if c.ImagePullPolicy == corev1.PullNever {
+			if errors.Is(err, image.ErrNotFound) {
+				err = fmt.Errorf("container image %q is not present with pull policy of Never", c.Image)
+			}
+			w.obstruct(c, "ErrImageNeverPull", err, work.retry.failed())
+			return nil
+		}
+	}
+	if state := w.state.Container(c.Name); time.Now().Before(work.pullAt) {
+		if state.Obstacle != nil && state.Obstacle.Reason == "ErrImagePull" {
+			w.about(c).normal("BackOff", "Back-off pulling image %q", c.Image)
+			w.about(c).warn("Failed", "Error: ImagePullBackOff")
+			state.Obstacle = &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff",
+				Message: fmt.Sprintf("Back-off pulling image %q: ErrImagePull: %s", c.Image, state.Obstacle.Message)}
+		}
+		state.RetryAt = work.pullAt
+		return nil
+	}
+	w.pull(c, credentials)
+	return nil
+}
+
+func (w *worker) pull(c *corev1.Container, credentials []image.Credential) {
+	work, began := w.work(c.Name), time.Now()
+	ctx, cancel := context.WithCancel(w.ctx)
+	work.cancelPull = cancel
+	w.about(c).normal("Pulling", "Pulling image %q", c.Image)
+	var img *image.Image
+	w.background(ctx, func() (err error) {
+		img, err = w.agent.images.Pull(ctx, c.Image, credentials)
+		return err
+	}, func(err error) {
+		cancel()
+		work.cancelPull = nil
+		if err != nil {
+			work.pullBackOff = lifecycle.NextBackOff(work.pullBackOff)
+			work.pullAt = time.Now().Add(work.pullBackOff)
+			w.about(c).warn("Failed", "Failed to pull image %q: %v", c.Image, err)
+			w.obstruct(c, "ErrImagePull", err, time.Now().Add(pullErrorShown))
+			return
+		}
+		work.image, work.pullBackOff = img, 0
+		w.about(c).normal("Pulled", "Successfully pulled image %q in %s. Image size: %d bytes.", c.Image, time.Since(began).Round(time.Millisecond), img.Size)
+		w.agent.nodeChanges.add(struct{}{})
+	})
+}
+
+// credentials does without a Secret that cannot be read: the image may be public.
+func (w *worker) credentials(c *corev1.Container) []image.Credential {
+	ctx, cancel := context.WithTimeout(w.ctx, apiTimeout)
+	defer cancel()
+	var keyring image.Keyring
+	for _, reference := range w.pod.Spec.ImagePullSecrets {
+		if reference.Name == "" {
+			continue
+		}
+		var logins image.Keyring
+		secret, err := sources{w.agent}.Secret(ctx, w.pod.Namespace, reference.Name)
+		if err == nil {
+			logins, err = image.ParsePullSecret(secret.Data)
+		}
+		if err != nil {
+			w.about(nil).warn("FailedToRetrieveImagePullSecret", "Cannot use image pull secret %s, so the pull may fail: %v", reference.Name, err)
+		}
+		keyring = append(keyring, logins...)
+	}
+	return keyring.For(c.Image)
+}

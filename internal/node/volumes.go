@@ -1,0 +1,130 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"mini/internal/client"
+	"mini/internal/node/lifecycle"
+	"mini/internal/node/podconfig"
+	"mini/internal/node/runtime"
+	"mini/internal/node/volume"
+)
+
+// resubscribeDelay is the pause before a volume's source is watched again after a failure.
+const resubscribeDelay = 5 * time.Second
+
+type volumeState struct {
+	ready    bool // containers can mount them
+	stale    bool // what they show has changed
+	watching bool
+	refresh  retry
+}
+
+// notice is told of each version of the pod, whose labels and annotations volumes can show.
+func (v *volumeState) notice(old, pod *corev1.Pod) {
+	if old == nil || !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
+		v.stale = true
+	}
+}
+
+// setUpVolumes reports whether containers can start.
+func (w *worker) setUpVolumes(ctx context.Context) bool {
+	w.watchSources()
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	err := w.agent.volumes.SetUp(ctx, w.withAddresses(), sources{w.agent})
+	if err != nil {
+		w.about(nil).warn("FailedMount", "%v", err)
+	}
+	// Once in use they keep their content, so a source that has gone stops no restart.
+	w.volumes.stale, w.volumes.ready = err != nil, err == nil || w.volumes.ready || w.sandboxUsed()
+	return w.volumes.ready
+}
+
+func (w *worker) refreshVolumes(ctx context.Context, plan *lifecycle.Plan) {
+	v := &w.volumes
+	if !v.stale || !v.ready && !w.sandboxUsed() {
+		return
+	}
+	if !time.Now().Before(v.refresh.at) {
+		if w.setUpVolumes(ctx); !v.stale {
+			v.refresh = retry{}
+			return
+		}
+		v.refresh.failed()
+	}
+	plan.WakeAt(v.refresh.at)
+}
+
+// watchSources follows each ConfigMap and Secret that the volumes name, and no other.
+func (w *worker) watchSources() {
+	if w.volumes.watching {
+		return
+	}
+	w.volumes.watching = true
+	ctx, namespace := w.ctx, w.pod.Namespace
+	changed := func() {
+		w.post(ctx, func() { w.volumes.stale, w.volumes.refresh, w.setup = true, retry{}, retry{} })
+	}
+	watch := func(resource client.Resource[client.Object], names []string) {
+		for _, name := range names {
+			w.background(ctx, func() error {
+				for ctx.Err() == nil {
+					_ = resource.Subscribe(ctx, named(namespace, name), func(_, _ client.Object) { changed() }, changed)
+					select {
+					case <-ctx.Done():
+					case <-time.After(resubscribeDelay):
+					}
+				}
+				return nil
+			}, nil)
+		}
+	}
+	configMaps, secrets := volume.References(w.pod)
+	watch(client.ConfigMaps(w.agent.config.Client).Metadata(), configMaps)
+	watch(client.Secrets(w.agent.config.Client).Metadata(), secrets)
+}
+
+// withAddresses is the pod as the downward API shows it, before its status has been written.
+func (w *worker) withAddresses() *corev1.Pod {
+	pod, hostIP := *w.pod, w.agent.config.IP.String()
+	pod.Status.HostIP, pod.Status.HostIPs = hostIP, []corev1.HostIP{{IP: hostIP}}
+	pod.Status.PodIP, pod.Status.PodIPs = w.podIP(), []corev1.PodIP{{IP: w.podIP()}}
+	return &pod
+}
+
+func (w *worker) volumeMounts(c *corev1.Container, env podconfig.Env) ([]runtime.Mount, error) {
+	found, err := w.agent.volumes.Mounts(w.pod, c, env.Expand)
+	propagations := map[corev1.MountPropagationMode]runtime.Propagation{
+		corev1.MountPropagationHostToContainer: runtime.HostToContainer,
+		corev1.MountPropagationBidirectional:   runtime.Bidirectional,
+	}
+	var mounts []runtime.Mount
+	for _, m := range found {
+		mounts = append(mounts, runtime.Mount{Source: m.HostPath, Target: m.ContainerPath, ReadOnly: m.ReadOnly,
+			Recursive: m.RecursiveReadOnly != corev1.RecursiveReadOnlyDisabled, Propagation: propagations[m.Propagation], Options: m.Options})
+	}
+	return mounts, err
+}
+
+// sources is the one way by which pods get ConfigMaps and Secrets.
+type sources struct{ agent *Agent }
+
+func (s sources) ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	return client.ConfigMaps(s.agent.config.Client).Get(ctx, namespace, name)
+}
+
+func (s sources) Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
+	return client.Secrets(s.agent.config.Client).Get(ctx, namespace, name)
+}
+
+func (s sources) Allocatable() corev1.ResourceList { return s.agent.machine.capacity }
+
+func (s sources) Token(context.Context, *corev1.Pod, *corev1.ServiceAccountTokenProjection) (string, error) {
+	return "", errors.New("this node cannot provide service account tokens")
+}
