@@ -77,7 +77,7 @@ func (a *archive) scan() error {
 	for range maxArchiveMembers {
 		header, err := reader.Next()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, tar.ErrHeader):
 			return fmt.Errorf("not a tar file, or a damaged one: %w", err)

@@ -126,7 +126,7 @@ func unpackBlob(ctx context.Context, layer blob, diffID, dir string, lowers []st
 	}
 	err = unpackCompressed(raw, diffID, dir, lowers)
 	// Damage usually trips the decompressor first, but a wrong digest is the better reason.
-	if _, rest := io.CopyN(io.Discard, raw, maxDiagnosis); rest != io.EOF && rest != nil {
+	if _, rest := io.CopyN(io.Discard, raw, maxDiagnosis); rest != nil && !errors.Is(rest, io.EOF) {
 		return rest
 	} else if rest == nil && err == nil {
 		return errors.New("data follows the end of the layer")

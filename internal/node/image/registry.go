@@ -160,7 +160,7 @@ func (d *download) Read(buffer []byte) (int, error) {
 // judge returns nil, after a pause, if another attempt is worth making.
 func (d *download) judge(err error) error {
 	var refusal *transport.Error
-	if err == io.EOF || errors.As(err, &refusal) && refusal.StatusCode < 500 && refusal.StatusCode != http.StatusTooManyRequests {
+	if errors.Is(err, io.EOF) || errors.As(err, &refusal) && refusal.StatusCode < 500 && refusal.StatusCode != http.StatusTooManyRequests {
 		return err
 	}
 	if d.failures++; d.failures > maxRetries {
@@ -180,14 +180,14 @@ func (d *download) attempt(buffer []byte) (int, error) {
 		if d.offset > 0 {
 			remainder = fmt.Sprintf("bytes=%d-", d.offset)
 		}
-		response, err := d.from.request(http.MethodGet, "/blobs/"+d.digest, "Range", remainder)
+		response, err := d.from.request(http.MethodGet, "/blobs/"+d.digest, "Range", remainder) //nolint:bodyclose // Close does it.
 		if err == nil {
 			d.body = response.Body
 			if response.StatusCode == http.StatusOK { // The registry ignores ranges.
 				_, err = io.CopyN(io.Discard, response.Body, d.offset)
 			}
 		}
-		if err == io.EOF { // A closed connection, not the end of the blob.
+		if errors.Is(err, io.EOF) { // A closed connection, not the end of the blob.
 			err = io.ErrUnexpectedEOF
 		}
 		if err != nil {

@@ -42,7 +42,7 @@ func verified(reader io.Reader, what, digest string) io.Reader {
 func (v *verifier) Read(buffer []byte) (int, error) {
 	n, err := v.reader.Read(buffer)
 	v.hash.Write(buffer[:n])
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		algorithm, _, _ := strings.Cut(v.want, ":")
 		if got := fmt.Sprintf("%s:%x", algorithm, v.hash.Sum(nil)); got != v.want {
 			err = fmt.Errorf("wrong %s: the content has %s, not %s", v.what, got, v.want)
@@ -68,7 +68,7 @@ func (c cancellable) Read(buffer []byte) (int, error) {
 func decompress(reader io.Reader) (plain io.ReadCloser, compressed bool, err error) {
 	buffered := bufio.NewReaderSize(reader, bufferSize)
 	magic, err := buffered.Peek(10)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, false, err
 	}
 	starts := func(prefix string) bool { return bytes.HasPrefix(magic, []byte(prefix)) }
