@@ -23,13 +23,16 @@ type Watcher struct {
 }
 
 // route is a key or a term that every event for a watcher has, or neither.
-type route struct{ key, term string }
+type route struct {
+	isTerm bool
+	text   string
+}
 
 func (q *Query) route() route {
 	if q.Key == "" && len(q.Terms) > 0 {
-		return route{term: q.Terms[0]}
+		return route{isTerm: true, text: q.Terms[0]}
 	}
-	return route{key: q.Key}
+	return route{text: q.Key}
 }
 
 // Watch implements Store.
@@ -65,14 +68,14 @@ func (t *table) notify(event *Event) {
 		}
 	}
 	offer(route{})
-	offer(route{key: event.Item.Key})
+	offer(route{text: event.Item.Key})
 	for _, term := range event.Item.terms {
-		offer(route{term: term})
+		offer(route{isTerm: true, text: term})
 	}
 	if event.Previous != nil {
 		for _, term := range event.Previous.terms {
 			if _, offered := slices.BinarySearch(event.Item.terms, term); !offered {
-				offer(route{term: term})
+				offer(route{isTerm: true, text: term})
 			}
 		}
 	}
