@@ -86,11 +86,10 @@ func sameOffer(a, b *corev1.Node) bool {
 		slices.EqualFunc(a.Status.Conditions, b.Status.Conditions, func(a, b corev1.NodeCondition) bool { return a.Type == b.Type && a.Status == b.Status })
 }
 
-// podChanged reports whether the change has made pods due.
+// podChanged reports whether there are pods to try.
 func (s *state) podChanged(old, pod *corev1.Pod) bool {
-	before := len(s.due)
 	if old != nil && (pod == nil || pod.UID != old.UID) {
-		before -= s.dequeue(old.UID)
+		s.dequeue(old.UID)
 		s.vacate(old.UID)
 		old = nil
 	}
@@ -98,12 +97,12 @@ func (s *state) podChanged(old, pod *corev1.Pod) bool {
 	case pod == nil:
 	case pod.Spec.NodeName != "" && !podstate.Finished(pod):
 		// A terminating pod still holds its share.
-		before -= s.dequeue(pod.UID)
+		s.dequeue(pod.UID)
 		if old == nil || old.Spec.NodeName == "" || old.Generation != pod.Generation || podstate.Finished(old) {
 			s.occupy(pod.UID, placement{pod.Spec.NodeName, demandOf(pod)})
 		}
 	case !podstate.Live(pod) || pod.Spec.SchedulerName != corev1.DefaultSchedulerName || len(pod.Spec.SchedulingGates) > 0:
-		before -= s.dequeue(pod.UID)
+		s.dequeue(pod.UID)
 		s.vacate(pod.UID)
 	case s.binding[pod.UID] != nil:
 		s.binding[pod.UID] = pod
@@ -113,16 +112,13 @@ func (s *state) podChanged(old, pod *corev1.Pod) bool {
 		delete(s.parked, pod.UID)
 		s.due[pod.UID] = pod
 	}
-	return len(s.due) > before
+	return len(s.due) > 0
 }
 
-// dequeue gives the number of due pods that it has removed.
-func (s *state) dequeue(uid types.UID) int {
-	before := len(s.due)
+func (s *state) dequeue(uid types.UID) {
 	delete(s.due, uid)
 	delete(s.parked, uid)
 	delete(s.binding, uid)
-	return before - len(s.due)
 }
 
 func (s *state) occupy(uid types.UID, p placement) {

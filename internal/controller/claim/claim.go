@@ -3,6 +3,7 @@
 package claim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,8 +36,9 @@ func (r Relation[O, D]) Reference(owner O) metav1.OwnerReference {
 	return *metav1.NewControllerRef(owner, r.Kind)
 }
 
-// Claim adopts the orphans that match, releases the dependents that no longer do, and gives
-// those that the owner then has. An owner that is being deleted does neither.
+// Claim gives an owner's dependents. If there are orphans that match or dependents that no longer
+// do, it adopts and releases them instead, and fails with Conflict so that the loop looks again.
+// An owner that is being deleted does neither.
 func (r Relation[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 	selector, err := metav1.LabelSelectorAsSelector(r.Selector(owner))
 	if err != nil {
@@ -79,10 +81,7 @@ func (r Relation[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 		_, err := r.Dependents.Update(ctx, obj)
 		return client.IgnoreNotFound(err)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return r.Claim(ctx, owner)
+	return nil, cmp.Or(err, r.outdated(owner))
 }
 
 // checkUnchanged comes after the lists. Otherwise an owner deleted meanwhile would take back the
@@ -93,9 +92,13 @@ func (r Relation[O, D]) checkUnchanged(ctx context.Context, owner O) error {
 		return err
 	}
 	if err != nil || current.GetUID() != owner.GetUID() || current.GetGeneration() != owner.GetGeneration() {
-		return apierrors.NewConflict(schema.GroupResource{Group: r.Kind.Group, Resource: r.Kind.Kind}, owner.GetName(), errors.New("it has changed"))
+		return r.outdated(owner)
 	}
 	return nil
+}
+
+func (r Relation[O, D]) outdated(owner O) error {
+	return apierrors.NewConflict(schema.GroupResource{Group: r.Kind.Group, Resource: r.Kind.Kind}, owner.GetName(), errors.New("it or its dependents have changed"))
 }
 
 func (r Relation[O, D]) isOrphan(obj D) bool {

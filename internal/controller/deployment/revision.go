@@ -55,8 +55,10 @@ func sameTemplate(a, b corev1.PodTemplateSpec) bool {
 }
 
 func templateHash(d *appsv1.Deployment) string {
+	// The encoding sorts maps, and cannot fail for what came out of the store.
+	encoded, _ := d.Spec.Template.Marshal()
 	hash := fnv.New32a()
-	_, _ = fmt.Fprint(hash, d.Spec.Template.String(), ptr.Deref(d.Status.CollisionCount, 0))
+	hash.Write(fmt.Append(encoded, ptr.Deref(d.Status.CollisionCount, 0)))
 	return rand.SafeEncodeString(strconv.FormatUint(uint64(hash.Sum32()), 10))
 }
 

@@ -2,8 +2,10 @@ package gc
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -58,14 +60,17 @@ func (g *collector) orphanDependents(ctx context.Context, owner object) error {
 	if err != nil {
 		return err
 	}
-	if len(dependents) == 0 {
-		return g.release(ctx, owner, metav1.FinalizerOrphanDependents)
-	}
 	if err := batch.Each(dependents, func(o object) error { return g.disown(ctx, o, owner.GetUID()) }); err != nil {
 		return err
 	}
 	// Its controller may have been creating more.
-	return g.orphanDependents(ctx, owner)
+	if dependents, err = g.dependents(ctx, owner.GetNamespace(), owner.GetUID()); err != nil {
+		return err
+	}
+	if len(dependents) > 0 {
+		return apierrors.NewConflict(owner.kind.Resource, owner.GetName(), errors.New("it has new dependents"))
+	}
+	return g.release(ctx, owner, metav1.FinalizerOrphanDependents)
 }
 
 func (g *collector) deleteDependents(ctx context.Context, owner object) error {

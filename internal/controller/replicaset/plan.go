@@ -98,7 +98,7 @@ func statusOf(rs *appsv1.ReplicaSet, pods []*corev1.Pod, failed failure, now tim
 		again = sooner(again, wait)
 	}
 
-	// The first message stands: later ones name other pods, and each would cost a write.
+	// The first message stands: later ones may differ, and each would cost a write.
 	reported := false
 	for _, c := range rs.Status.Conditions {
 		if c.Type == appsv1.ReplicaSetReplicaFailure {

@@ -7,7 +7,10 @@ package replicaset
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -101,6 +104,10 @@ func (c *controller) create(ctx context.Context, rs *appsv1.ReplicaSet, count in
 	})
 	if err == nil || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil
+	}
+	// Without the random name a lasting refusal reads the same each time, and is counted as one.
+	if refusal, is := errors.AsType[*apierrors.StatusError](err); is && refusal.ErrStatus.Details != nil && !apierrors.IsNotFound(err) {
+		err = errors.New(strings.Replace(err.Error(), strconv.Quote(refusal.ErrStatus.Details.Name), strconv.Quote(pod.GenerateName), 1))
 	}
 	c.events.Warning(ctx, rs, reasonFailedCreate, "Error creating: %v", err)
 	return err
