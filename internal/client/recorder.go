@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/lru"
 )
@@ -79,6 +80,8 @@ func (r *Recorder) Record(ctx context.Context, about corev1.ObjectReference, eve
 	})
 	if err == nil {
 		r.recent.Add(key, event.Name)
+	} else if apierrors.IsAlreadyExists(err) {
+		r.Record(ctx, about, eventType, reason, message) // Another Recorder took the name in the same instant.
 	}
 }
 
