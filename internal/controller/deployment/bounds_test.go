@@ -169,22 +169,29 @@ func (l *laggard) Delete(ctx context.Context, t client.Target, namespace, name s
 	return l.Interface.Delete(ctx, t, namespace, name, o)
 }
 
-// liar plants a bug in the Deployment loop by changing what it reads of each ReplicaSet.
+// liar plants a bug in the Deployment loop by changing what it reads.
 type liar struct {
 	client.Interface
-	lie func(*appsv1.ReplicaSet)
+	lie func(client.Object)
 }
 
 func (l liar) List(ctx context.Context, t client.Target, s client.Selector) ([]client.Object, error) {
 	objects, err := l.Interface.List(ctx, t, s)
 	for i, obj := range objects {
-		if rs, is := obj.(*appsv1.ReplicaSet); is && l.lie != nil {
-			rs = rs.DeepCopy()
-			l.lie(rs)
-			objects[i] = rs
+		if l.lie != nil {
+			objects[i] = obj.DeepCopyObject().(client.Object)
+			l.lie(objects[i])
 		}
 	}
 	return objects, err
+}
+
+func aboutSets(lie func(*appsv1.ReplicaSet)) func(client.Object) {
+	return func(obj client.Object) {
+		if rs, is := obj.(*appsv1.ReplicaSet); is {
+			lie(rs)
+		}
+	}
 }
 
 // trial is one random life of a Deployment, with the test as its user and its node.
@@ -194,7 +201,7 @@ type trial struct {
 	random *rand.Rand
 	asleep atomic.Int32
 	stops  []func()
-	lie    func(*appsv1.ReplicaSet)
+	lie    func(client.Object)
 	images []string
 }
 
@@ -306,7 +313,7 @@ func (r *trial) converge() {
 }
 
 // runTrial gives the bounds that were broken.
-func runTrial(t *testing.T, seed uint64, lie func(*appsv1.ReplicaSet)) (broken []string) {
+func runTrial(t *testing.T, seed uint64, lie func(client.Object)) (broken []string) {
 	synctest.Test(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		r := &trial{world: &world{t: t, c: cluster.New(t), name: "web"}, random: random, lie: lie, images: []string{"good"}}
@@ -365,13 +372,22 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 func TestTheCheckerCatchesPlantedBugs(t *testing.T) {
 	for name, bug := range map[string]struct {
 		symptom string
-		lie     func(*appsv1.ReplicaSet)
+		lie     func(client.Object)
 	}{
-		"takes a smaller spec for fewer pods": {"too many", func(rs *appsv1.ReplicaSet) {
-			rs.Status.ObservedGeneration, rs.Status.Replicas = rs.Generation, min(rs.Status.Replicas, *rs.Spec.Replicas)
+		"takes a smaller spec for fewer pods": {"too many", aboutSets(func(rs *appsv1.ReplicaSet) {
+			s, n := &rs.Status, *rs.Spec.Replicas
+			s.ObservedGeneration = rs.Generation
+			s.Replicas, s.ReadyReplicas, s.AvailableReplicas = min(s.Replicas, n), min(s.ReadyReplicas, n), min(s.AvailableReplicas, n)
+		})},
+		"takes live pods for available": {"too few", func(obj client.Object) {
+			switch obj := obj.(type) {
+			case *appsv1.ReplicaSet:
+				obj.Status.ReadyReplicas, obj.Status.AvailableReplicas = obj.Status.Replicas, obj.Status.Replicas
+			case *corev1.Pod:
+				obj.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Unix(1, 0)}}
+			}
 		}},
-		"takes live pods for available": {"too few", func(rs *appsv1.ReplicaSet) { rs.Status.AvailableReplicas = rs.Status.Replicas }},
-		"overlooks terminating pods":    {"mixed", func(rs *appsv1.ReplicaSet) { rs.Status.TerminatingReplicas = nil }},
+		"overlooks terminating pods": {"mixed", aboutSets(func(rs *appsv1.ReplicaSet) { rs.Status.TerminatingReplicas = nil })},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(200) {

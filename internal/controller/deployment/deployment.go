@@ -1,8 +1,9 @@
 // Package deployment rolls Deployments out by creating, sizing and deleting ReplicaSets.
 //
-// maxSurge and maxUnavailable hold for pods, not just for ReplicaSet specs, through three rules:
+// maxSurge and maxUnavailable hold for pods, not just for ReplicaSet specs, through four rules:
 // nothing is decided until every ReplicaSet's status is that of its present spec; none grows
-// while any has more pods than it should; and one step either grows or shrinks, never both.
+// while any has more pods than it should; none shrinks before the available pods have been
+// recounted; and one step either grows or shrinks, never both.
 package deployment
 
 import (
@@ -23,21 +24,31 @@ import (
 	"mini/internal/batch"
 	"mini/internal/client"
 	"mini/internal/controller/claim"
+	"mini/internal/podstate"
 	"mini/internal/reconcile"
 )
 
-const workers = 16
+const (
+	workers = 16
+	// recheck is for a pod that recovers before its ReplicaSet has noticed that it was unready:
+	// no status then changes to bring the loop back.
+	recheck = time.Second
+)
 
 type controller struct {
 	deployments client.Resource[*appsv1.Deployment]
 	sets        client.Resource[*appsv1.ReplicaSet]
+	pods        client.Resource[*corev1.Pod]
 	relation    claim.Relation[*appsv1.Deployment, *appsv1.ReplicaSet]
 	events      *client.Recorder
 }
 
 // New gives the Deployment loop.
 func New(c client.Interface) reconcile.Runner {
-	d := &controller{deployments: client.Deployments(c), sets: client.ReplicaSets(c), events: client.NewRecorder(c, "deployment-controller", "")}
+	d := &controller{
+		deployments: client.Deployments(c), sets: client.ReplicaSets(c), pods: client.Pods(c),
+		events: client.NewRecorder(c, "deployment-controller", ""),
+	}
 	d.relation = claim.Relation[*appsv1.Deployment, *appsv1.ReplicaSet]{
 		Kind: appsv1.SchemeGroupVersion.WithKind("Deployment"), Owners: d.deployments, Dependents: d.sets,
 		Selector: func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector },
@@ -64,6 +75,16 @@ func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Dur
 
 	r := newRollout(d, sets)
 	p := r.plan()
+	overstated := false
+	if slices.ContainsFunc(p.updates, func(u update) bool { return size(u.to) < size(u.from) }) {
+		if overstated, err = c.recount(ctx, sets); err != nil {
+			return 0, err
+		}
+	}
+	if overstated {
+		r = newRollout(d, sets)
+		p = r.plan()
+	}
 	if err := batch.Each(p.updates, func(u update) error { return c.update(ctx, d, u) }); err != nil {
 		return 0, err
 	}
@@ -86,6 +107,9 @@ func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Dur
 	}
 
 	status, again := r.status(p, refused, time.Now())
+	if overstated {
+		again = recheck
+	}
 	var revision string
 	if p.current != nil {
 		revision = p.current.Annotations[revisionAnnotation]
@@ -95,6 +119,28 @@ func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Dur
 		return client.IgnoreNotFound(c.sets.Delete(ctx, rs.Namespace, rs.Name, metav1.DeleteOptions{Preconditions: unchanged}))
 	})
 	return again, batch.Worse(refused, pruned, c.report(ctx, d, status, revision))
+}
+
+// recount corrects, in sets, each status that still counts a pod which is no longer available.
+func (c *controller) recount(ctx context.Context, sets []*appsv1.ReplicaSet) (overstated bool, err error) {
+	for i, rs := range sets {
+		pods, err := c.pods.List(ctx, client.Selector{Namespace: rs.Namespace, Owner: rs.UID})
+		if err != nil {
+			return false, err
+		}
+		var count int32
+		for _, pod := range pods {
+			if available, _ := podstate.Available(pod, rs.Spec.MinReadySeconds, time.Now()); available && podstate.Live(pod) {
+				count++
+			}
+		}
+		if count < rs.Status.AvailableReplicas {
+			corrected := *rs
+			corrected.Status.AvailableReplicas = count
+			sets[i], overstated = &corrected, true
+		}
+	}
+	return overstated, nil
 }
 
 func (c *controller) create(ctx context.Context, d *appsv1.Deployment, rs *appsv1.ReplicaSet) error {

@@ -29,6 +29,8 @@ type world struct {
 	t    *testing.T
 	c    *cluster.Cluster
 	name string
+	// stopSets stops the ReplicaSet loop.
+	stopSets func()
 }
 
 func newDeployment(name string, replicas int32, image string) *appsv1.Deployment {
@@ -50,7 +52,7 @@ func scenario(t *testing.T, d *appsv1.Deployment, test func(*testing.T, *world))
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, c: cluster.New(t), name: d.Name}
 		w.c.Go("deployment", New)
-		w.c.Go("replicaset", replicaset.New)
+		w.stopSets = w.c.Go("replicaset", replicaset.New)
 		fixture.Create(t, client.Deployments(w.c), d)
 		w.run()
 		test(t, w)
@@ -246,6 +248,26 @@ func TestProportionalScaling(t *testing.T) {
 		// Without unavailable pods to spare, proportions (6 and 4) give way to the floor.
 		w.modify(func(d *appsv1.Deployment) { d.Spec.Replicas, d.Spec.Strategy = new(int32(8)), rolling("2", "0") })
 		w.expect(progressing, 8, 2)
+	})
+}
+
+func TestAStatusThatOverstatesAvailabilityIsNotTrusted(t *testing.T) {
+	d := newDeployment("web", 2, "v1")
+	d.Spec.Strategy = rolling("1", "0")
+	scenario(t, d, func(t *testing.T, w *world) {
+		w.setImage("bad")
+		pods := w.allPods()
+		fresh := pods[slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "bad" })]
+		w.pause(true)
+		fixture.SetReady(t, w.c, fresh, true)
+		fixture.Settle()
+		w.stopSets()
+		fixture.SetReady(t, w.c, fresh, false)
+		w.pause(false)
+		fixture.Same(t, "sizes", w.sizes(), []int32{2, 1})
+		fixture.SetReady(t, w.c, fresh, true)
+		time.Sleep(2 * time.Second)
+		fixture.Same(t, "sizes once it has recovered", w.sizes(), []int32{1, 1})
 	})
 }
 
