@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"mini/internal/registry"
 )
 
 // Kubernetes' protobuf is these four bytes and then a runtime.Unknown, which holds the
@@ -35,7 +37,11 @@ func decodeProtobuf(body []byte, into runtime.Object) error {
 		return err
 	}
 	into.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind())
-	return into.(protobufMessage).Unmarshal(envelope.Raw)
+	unmarshal := func(data []byte, into any) error { return into.(protobufMessage).Unmarshal(data) }
+	if err := registry.CheckExponents(envelope.Raw, into, unmarshal); err != nil {
+		return err
+	}
+	return unmarshal(envelope.Raw, into)
 }
 
 func encodeProtobuf(obj runtime.Object) ([]byte, error) {

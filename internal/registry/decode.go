@@ -22,7 +22,11 @@ type Decoder struct {
 
 // JSON decodes data into a pointer.
 func (d Decoder) JSON(data []byte, into any) error {
-	faults, err := kjson.UnmarshalStrict(withoutByteOrderMark(data), into)
+	data = withoutByteOrderMark(data)
+	if err := CheckExponents(data, into, kjson.UnmarshalCaseSensitivePreserveInts); err != nil {
+		return err
+	}
+	faults, err := kjson.UnmarshalStrict(data, into)
 	if err != nil {
 		return err
 	}

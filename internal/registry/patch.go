@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
 
 	"mini/internal/kinds"
 )
@@ -66,6 +67,13 @@ func (r *Registry) PatchScale(ctx context.Context, k *kinds.Kind, namespace, nam
 func (r *Registry) apply(k *kinds.Kind, old Object, patch Patch, options WriteOptions) (Object, error) {
 	wanted := &unstructured.Unstructured{}
 	if err := patch.Decoder.YAML(patch.Data, &wanted.Object); err != nil {
+		return nil, badPatch(err)
+	}
+	data, err := json.Marshal(wanted.Object)
+	if err == nil {
+		err = CheckExponents(data, k.New(), kjson.UnmarshalCaseSensitivePreserveInts)
+	}
+	if err != nil {
 		return nil, badPatch(err)
 	}
 	manager, err := r.managers.get(k, options.Subresource)

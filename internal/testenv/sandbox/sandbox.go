@@ -50,3 +50,7 @@ func RepositoryRoot() (string, error) {
 	}
 	return "", errors.New("the working directory is outside the repository")
 }
+
+// Scratch is a folder on disk that is removed after the sandbox has ended. Unlike a test's
+// TempDir, it may hold mounts that are still attached when the test returns.
+func Scratch() string { return os.Getenv("MINI_SANDBOX") }

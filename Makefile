@@ -1,0 +1,68 @@
+# sudo resets PATH, and Go's own installer puts Go outside the new one.
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mini/tools
+export PATH := $(TOOLS):$(PATH):/usr/local/go/bin
+# One set of flags for building, vetting, linting and testing, so that they share Go's cache.
+# Without grpcnotrace, gRPC defeats the linker's dead-code elimination. Without Go plug-ins,
+# kubectl needs no C library.
+export GOFLAGS := -buildvcs=false -trimpath -tags=seccomp,netgo,osusergo,grpcnotrace,kustomize_disable_go_plugin_support
+export CGO_ENABLED := 1
+SHELL := /bin/sh
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+STATIC := -s -w -linkmode external -extldflags -static
+PROGRAMS := internal/embedded/programs
+KUBECTL := internal/cmd/kubectl
+KUBECTL_VERSION := $(shell sed -n 's|.*k8s.io/kubectl v0\(\S*\).*|v1\1|p' $(KUBECTL)/go.mod)
+KUBECTL_STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
+	-X $p.gitVersion=$(KUBECTL_VERSION) -X $p.gitMajor=1 -X $p.gitMinor=$(word 2,$(subst ., ,$(KUBECTL_VERSION))))
+UNIT_PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /e2e)
+
+.PHONY: build test lint test-unit test-e2e bench demo demo-stop generate clean setup-build setup-images setup-test FORCE
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+build: $(PROGRAMS)/keeper.gz $(PROGRAMS)/kubectl.gz
+	go build -ldflags '$(STATIC) -X mini/internal/version.release=$(VERSION)' -o bin/mini .
+
+# Go knows when the keeper is up to date, and leaves it untouched then.
+bin/parts/keeper: FORCE | setup-build
+	go build -ldflags '$(STATIC)' -o $@ ./internal/cmd/keeper
+
+bin/parts/kubectl: $(wildcard $(KUBECTL)/*) | setup-build
+	@echo building kubectl
+	@cd $(KUBECTL) && go build -ldflags '-s -w $(KUBECTL_STAMP)' -o "$(CURDIR)/$@" .
+
+$(PROGRAMS)/%.gz: bin/parts/%
+	gzip -n <$< >$@
+
+test: setup-test lint test-unit test-e2e
+
+lint: setup-test
+	go vet ./...
+	golangci-lint run ./...
+	cd $(KUBECTL) && go vet ./... && golangci-lint run ./...
+	shellcheck .ci/run scripts/*
+
+test-unit: setup-test
+	go test -race -timeout 10m $(UNIT_PACKAGES)
+
+test-e2e: setup-test build
+	go test -count=1 -timeout 10m ./internal/e2e/...
+
+bench: setup-images build
+	go run ./internal/cmd/bench $(BENCH_FLAGS)
+
+demo: setup-images build
+	@scripts/demo start
+
+demo-stop:
+	@scripts/demo stop
+
+generate:
+	scripts/generate-openapi
+
+clean:
+	rm -rf bin $(PROGRAMS)/*.gz
+
+setup-build setup-images setup-test:
+	@scripts/setup $(@:setup-%=%) "$(TOOLS)"

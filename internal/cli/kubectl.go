@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"mini/internal/embedded"
+)
+
+func newKubectlCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "kubectl",
+		Short:              "Run the built-in kubectl",
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			program, err := findKubectl()
+			if err != nil {
+				return err
+			}
+			if err := chooseKubeconfig(args, cmd.ErrOrStderr()); err != nil {
+				return err
+			}
+			err = syscall.Exec(program, append([]string{"kubectl"}, args...), os.Environ())
+			return fmt.Errorf("run %s: %w (XDG_CACHE_HOME chooses another folder)", program, err)
+		},
+	}
+}
+
+// findKubectl unpacks the built-in kubectl. A plain `go build` has none, and uses one on PATH.
+func findKubectl() (string, error) {
+	dir := filepath.Join(defaultDataDir, "bin")
+	if cache, err := os.UserCacheDir(); err == nil {
+		dir = filepath.Join(cache, "mini", "bin")
+	}
+	program, err := embedded.Unpack("kubectl", dir)
+	if err == nil {
+		return program, nil
+	}
+	if !errors.Is(err, embedded.ErrNotEmbedded) {
+		return "", fmt.Errorf("%w: set XDG_CACHE_HOME to a folder that you can write to", err)
+	}
+	self, err := os.Stat("/proc/self/exe")
+	if err != nil {
+		return "", err
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		program, err := exec.LookPath(filepath.Join(dir, "kubectl"))
+		if err != nil || !filepath.IsAbs(program) {
+			continue
+		}
+		// The kubectl on PATH may be a link to mini.
+		if info, err := os.Stat(program); err == nil && !os.SameFile(info, self) {
+			return program, nil
+		}
+	}
+	return "", errors.New("this build has no kubectl inside and there is none on PATH: build mini with 'make build'")
+}
+
+// chooseKubeconfig points kubectl at this machine's cluster, unless the user has named another.
+func chooseKubeconfig(args []string, warnings io.Writer) error {
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
+	}
+	if os.Getenv("KUBECONFIG") != "" || slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") }) {
+		return nil
+	}
+	file, err := os.Open(defaultKubeconfig)
+	if err == nil {
+		return errors.Join(file.Close(), os.Setenv("KUBECONFIG", defaultKubeconfig))
+	}
+	home, _ := os.UserHomeDir()
+	if _, own := os.Stat(filepath.Join(home, ".kube", "config")); own != nil && errors.Is(err, fs.ErrPermission) {
+		fmt.Fprintf(warnings, "mini: only root may read %s: use sudo, or copy it to ~/.kube/config\n", defaultKubeconfig)
+	}
+	return nil
+}

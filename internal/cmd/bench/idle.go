@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"mini/internal/testenv/site"
+)
+
+// usage sums counters of /proc over mini's processes.
+type usage struct{ pssKiB, anonymousKiB, writtenBytes, cpuNanoseconds float64 }
+
+func measureIdle(title string, m *site.Mini, idle time.Duration) ([]figure, error) {
+	time.Sleep(settle)
+	before, err := usageOf(m)
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(idle)
+	after, err := usageOf(m)
+	return []figure{
+		{title + ": PSS", "MiB", []float64{after.pssKiB / 1024}},
+		{title + ": anonymous memory", "MiB", []float64{after.anonymousKiB / 1024}},
+		{title + ": CPU", "% of a core", []float64{100 * (after.cpuNanoseconds - before.cpuNanoseconds) / float64(idle)}},
+		{title + ": disk writes", "bytes a minute", []float64{(after.writtenBytes - before.writtenBytes) / idle.Minutes()}},
+	}, err
+}
+
+func usageOf(m *site.Mini) (u usage, err error) {
+	// add finds the number that follows a label in a file.
+	add := func(sum *float64, path, label string) {
+		content, readErr := os.ReadFile(path)
+		_, rest, _ := strings.Cut(string(content), label)
+		words := append(strings.Fields(rest), "")
+		value, parseErr := strconv.ParseFloat(words[0], 64)
+		if *sum += value; readErr != nil || parseErr != nil {
+			err = fmt.Errorf("cannot read %q from %s", label, path)
+		}
+	}
+	for _, pid := range m.Processes() {
+		dir := fmt.Sprint("/proc/", pid)
+		add(&u.pssKiB, dir+"/smaps_rollup", "\nPss:")
+		add(&u.anonymousKiB, dir+"/smaps_rollup", "\nPss_Anon:")
+		add(&u.writtenBytes, dir+"/io", "\nwrite_bytes:")
+		threads, _ := filepath.Glob(dir + "/task/*/schedstat")
+		for _, thread := range threads {
+			add(&u.cpuNanoseconds, thread, "")
+		}
+	}
+	return u, err
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"mini/internal/atomicfile"
+	"mini/internal/testenv/sandbox"
+	"mini/internal/testenv/site"
+	"mini/internal/testenv/testimage"
+)
+
+const (
+	coldStarts = 5
+	podStarts  = 21
+	imageName  = "busybox:local"
+	// settle lets the writes that follow a pod's start end before idleness is measured.
+	settle = 5 * time.Second
+)
+
+// cluster is a server with the administrator's client.
+type cluster struct {
+	*site.Mini
+	*kubernetes.Clientset
+}
+
+func measure(ctx context.Context, built string, idle time.Duration) ([]figure, error) {
+	lan, err := site.New()
+	if err != nil {
+		return nil, err
+	}
+	binary, err := install(built)
+	if err != nil {
+		return nil, err
+	}
+	cold := figure{name: "Cold start to first pod Ready", unit: "ms"}
+	var c *cluster
+	for range coldStarts {
+		if c != nil {
+			c.Signal(syscall.SIGTERM)
+		}
+		var took time.Duration
+		if c, took, err = coldStart(ctx, lan, binary); err != nil {
+			return nil, err
+		}
+		cold.samples = append(cold.samples, milliseconds(took))
+	}
+	atRest, err := measureIdle("Idle server with one pod", c.Mini, idle)
+	if err != nil {
+		return nil, err
+	}
+	one := figure{name: "One pod, create to Ready", unit: "ms"}
+	for i := range podStarts {
+		began := time.Now()
+		if err := c.runPod(ctx, fmt.Sprint("pod-", i)); err != nil {
+			return nil, err
+		}
+		one.samples = append(one.samples, milliseconds(time.Since(began)))
+	}
+	return append(atRest, cold, one), nil
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// install copies the binary, so that its pages are shared with no other process.
+func install(built string) (string, error) {
+	source, err := os.Open(built)
+	if err != nil {
+		return "", err
+	}
+	defer source.Close()
+	path := filepath.Join(sandbox.Scratch(), "mini")
+	return path, atomicfile.Copy(path, source, 0o755)
+}
+
+// coldStart times a first start, with no keys, no store and the image still an archive.
+func coldStart(ctx context.Context, lan *site.Site, binary string) (*cluster, time.Duration, error) {
+	server, err := lan.NewServer(binary)
+	if err != nil {
+		return nil, 0, err
+	}
+	image, err := testimage.Busybox()
+	if err == nil {
+		err = testimage.Save(filepath.Join(server.ImageDir(), "busybox.tar"), imageName, image)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	began := time.Now()
+	if err := server.Start(); err != nil {
+		return nil, 0, err
+	}
+	c := &cluster{Mini: server}
+	if c.Clientset, err = server.Connect(ctx); err == nil {
+		err = c.runPod(ctx, "first")
+	}
+	return c, time.Since(began), err
+}
+
+// runPod creates a pod and returns when a watch shows it Ready.
+func (c *cluster) runPod(ctx context.Context, name string) error {
+	pods := c.CoreV1().Pods(metav1.NamespaceDefault)
+	created, err := pods.Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: imageName, Command: []string{"sleep", "3600"}}}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	changes, err := pods.Watch(ctx, metav1.SingleObject(created.ObjectMeta))
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		if pod, ok := event.Object.(*corev1.Pod); ok && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}) {
+			return nil
+		}
+	}
+	return fmt.Errorf("pod %s did not become Ready; the server's log:\n%s", name, c.Log())
+}

@@ -1,0 +1,72 @@
+// Package datadir claims a data directory for one process.
+package datadir
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"mini/internal/atomicfile"
+)
+
+// Dir is a data directory that this process has to itself until Close.
+type Dir struct {
+	// Path is absolute and free of symbolic links, so that one folder has one name.
+	Path string
+	lock *os.File
+}
+
+// Open creates the directory if need be, and locks it.
+func Open(path string) (*Dir, error) {
+	d, err := open(path)
+	switch {
+	case errors.Is(err, unix.EWOULDBLOCK):
+		return nil, fmt.Errorf("the data directory %s is in use by another mini: stop that one, or choose another with --data-dir", path)
+	case err != nil:
+		return nil, fmt.Errorf("cannot write to the data directory %s (%w): mend that, or choose another with --data-dir", path, err)
+	}
+	return d, nil
+}
+
+func open(path string) (*Dir, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := atomicfile.MkdirAll(path, 0o755); err != nil {
+		return nil, err
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(path, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// A record lock, unlike flock, is not shared with a child between its fork and its exec, so
+	// it is free the moment that a killed process is gone.
+	if err := unix.FcntlFlock(lock.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
+	return &Dir{Path: path, lock: lock}, nil
+}
+
+// Join gives a path inside the directory.
+func (d *Dir) Join(elements ...string) string {
+	return filepath.Join(append([]string{d.Path}, elements...)...)
+}
+
+// RunDir is where the node's sockets and other state that ends with a boot belong. Its name
+// derives from the data directory, so that several nodes can share a machine.
+func (d *Dir) RunDir() string {
+	sum := sha256.Sum256([]byte(d.Path))
+	return fmt.Sprintf("/run/mini/%x", sum[:6])
+}
+
+// Close releases the directory.
+func (d *Dir) Close() error { return d.lock.Close() }

@@ -1,0 +1,72 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"mini/internal/auth"
+)
+
+func listen(config Config) (net.Listener, error) {
+	host := ""
+	if config.BindAddress.IsValid() {
+		host = config.BindAddress.String()
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(config.Port))))
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("port %d is already in use: stop the program that holds it, or choose another with --https-listen-port", config.Port)
+	case err != nil:
+		return nil, fmt.Errorf("%w: check --bind-address and --https-listen-port", err)
+	}
+	return listener, nil
+}
+
+// shutdownGrace is how long a client that has stopped reading can put off a stop.
+const shutdownGrace = 2 * time.Second
+
+// serve answers requests until ctx ends.
+func serve(ctx context.Context, listener net.Listener, keys *keys, log logrus.FieldLogger, handler http.Handler) error {
+	server := &http.Server{
+		Handler:     handler,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: auth.ConnContext,
+		TLSConfig:   &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: keys.serving.GetCertificate, ClientAuth: tls.RequestClientCert},
+		// Port scans and clients with another cluster's kubeconfig are no fault of ours.
+		ErrorLog:          stdlog.New(debugWriter{log}, "", 0),
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		MaxHeaderBytes:    1 << 20,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.ServeTLS(listener, "", "") }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve the API: %w", err)
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+type debugWriter struct{ log logrus.FieldLogger }
+
+func (w debugWriter) Write(line []byte) (int, error) {
+	w.log.Debug(strings.TrimSpace(string(line)))
+	return len(line), nil
+}

@@ -1,0 +1,76 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"mini/internal/atomicfile"
+	"mini/internal/auth"
+	"mini/internal/datadir"
+	"mini/internal/pki"
+)
+
+// keys are the cluster's authorities, and the certificates that the server itself needs.
+type keys struct {
+	serverCA, clientCA *pki.Authority
+	admin              pki.Pair
+	serving            *pki.Serving
+}
+
+func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
+	folder := dir.Join("server", "tls")
+	k = &keys{}
+	if k.serverCA, err = pki.LoadAuthority(folder, "server-ca"); err != nil {
+		return nil, err
+	}
+	if k.clientCA, err = pki.LoadAuthority(folder, "client-ca"); err != nil {
+		return nil, err
+	}
+	if k.admin, err = k.clientCA.LoadClient(folder, "client-admin", "system:admin", auth.GroupMasters); err != nil {
+		return nil, err
+	}
+	hosts := append([]string{
+		"localhost", "127.0.0.1", "::1", config.Node.Name,
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
+	}, config.TLSNames...)
+	if config.Node.IP.IsValid() {
+		hosts = append(hosts, config.Node.IP.String())
+	}
+	if name, err := os.Hostname(); err == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(name))) == 0 {
+		hosts = append(hosts, name)
+	}
+	k.serving = k.serverCA.NewServing(hosts)
+	return k, nil
+}
+
+func (k *keys) writeKubeconfig(config Config) error {
+	host := "127.0.0.1"
+	if config.BindAddress.IsValid() && !config.BindAddress.IsUnspecified() {
+		host = config.BindAddress.String()
+	}
+	content, err := pki.Kubeconfig("https://"+net.JoinHostPort(host, strconv.Itoa(int(config.Port))), k.serverCA.Certificate, k.admin)
+	if err != nil {
+		return err
+	}
+	// The file is replaced by a rename, which must hit neither a link nor a device.
+	path := config.Kubeconfig
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, missing := os.Stat(path); missing == nil && !info.Mode().IsRegular() {
+		err = errors.New("it is not a regular file")
+	} else if err = atomicfile.MkdirAll(filepath.Dir(path), 0o755); err == nil {
+		err = atomicfile.Write(path, content, config.KubeconfigMode)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the kubeconfig %s (%w): choose another place with --write-kubeconfig", config.Kubeconfig, err)
+	}
+	return nil
+}
