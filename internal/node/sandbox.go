@@ -14,6 +14,7 @@ import (
 // prepare gives the pod its sandbox, its files in /etc and its volumes, and says whether it has them.
 func (w *worker) prepare(ctx context.Context) bool {
 	if w.sandbox.ID != "" && w.volumes.ready {
+		w.setup = retry{}
 		return true
 	}
 	// The worker is woken when the network comes up.

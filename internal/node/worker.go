@@ -132,7 +132,10 @@ func (w *worker) receive() {
 	}
 	w.noticeImageChanges()
 	for _, apply := range inbox {
-		apply()
+		// One panic must not lose the results behind it.
+		if err := reconcile.Recovering(func() error { apply(); return nil }); err != nil {
+			w.agent.faults.Fault(err)
+		}
 	}
 }
 

@@ -145,7 +145,7 @@ func (s *server) adoptAll() {
 	for _, entry := range entries {
 		dir := filepath.Join(TasksDir(s.runDir), entry.Name())
 		var spec Task
-		if _, ended := ReadExit(dir, ""); !ended && ReadJSON(filepath.Join(dir, taskFile), &spec) == nil {
+		if _, ended := ReadExit(dir, ""); !ended && ReadJSON(filepath.Join(dir, taskFile), &spec) == nil && spec.ID == entry.Name() {
 			s.take(spec, (*task).adopt)
 		}
 	}

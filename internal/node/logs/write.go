@@ -106,12 +106,13 @@ func (s *Stream) Write(data []byte) (int, error) {
 	var records []byte
 	for {
 		end := bytes.IndexByte(data[:min(len(data), maxRecordText+1)], '\n')
+		if end < 0 && len(data) <= maxRecordText {
+			break
+		}
 		if end >= 0 {
 			records, data = appendRecord(records, prefix, 'F', data[:end]), data[end+1:]
-		} else if len(data) > maxRecordText {
-			records, data = appendRecord(records, prefix, 'P', data[:maxRecordText]), data[maxRecordText:]
 		} else {
-			break
+			records, data = appendRecord(records, prefix, 'P', data[:maxRecordText]), data[maxRecordText:]
 		}
 		if len(records) >= batchSize {
 			s.file.append(records)

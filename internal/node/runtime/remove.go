@@ -78,7 +78,7 @@ func (r *Runtime) release(record Record) error {
 	if err := os.Remove(rootfs); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// The record goes first: a half-removed directory must not pass for one awaiting its launch.
+	// Renamed first, so that a half-removed directory cannot pass for one awaiting its launch.
 	_ = os.Remove(filepath.Join(dir, recordFile))
 	gone := dir + ".gone"
 	if err := os.Rename(dir, gone); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -1,0 +1,77 @@
+package keeper
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// The tests with real containers are in package runtime, which builds them.
+
+func TestMain(m *testing.M) {
+	Dispatch()
+	os.Exit(m.Run())
+}
+
+func TestTheProgramStaysSmall(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "mini/internal/cmd/keeper").Output()
+	if err != nil || !strings.Contains(string(out), "libcontainer") {
+		t.Fatalf("go list: %v", err)
+	}
+	for name := range strings.Lines(string(out)) {
+		if strings.Contains(name, "k8s.io/") || name == "net/http\n" {
+			t.Errorf("the keeper imports %s", name)
+		}
+	}
+}
+
+func TestANewerKeeperIsLeftAlone(t *testing.T) {
+	dir := t.TempDir()
+	listener, err := net.Listen("unix", filepath.Join(dir, socketFile))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_ = json.NewEncoder(conn).Encode(greeting{Version: protocolVersion + 1})
+			_ = conn.Close()
+		}
+	}()
+	if _, err := Connect(Options{RunDir: dir, Program: os.Args[0]}); !errors.Is(err, errVersion) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOneKeeperIsPlacedOnceAndReportsABrokenLauncher(t *testing.T) {
+	dir := t.TempDir()
+	var placed []int
+	options := Options{RunDir: dir, Program: os.Args[0], Place: func(pid int) error { placed = append(placed, pid); return nil }}
+	var conns [2]*Conn
+	for i := range conns {
+		var err error
+		if conns[i], err = Connect(options); err != nil {
+			t.Fatal(err)
+		}
+		defer conns[i].Close()
+	}
+	if len(placed) != 1 || conns[0].PID != placed[0] || conns[1].PID != placed[0] {
+		t.Fatalf("placed %v, and reached %d and %d", placed, conns[0].PID, conns[1].PID)
+	}
+
+	taskDir := filepath.Join(TasksDir(dir), "a")
+	if err := os.MkdirAll(taskDir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	conns[0].Start(Task{ID: "a", Launcher: "/absent", LogPath: dir + "/log", ExitPath: dir + "/exit"})
+	status, err := conns[1].Next()
+	recorded, _ := ReadExit("", dir+"/exit")
+	if err != nil || status.Exit == nil || !strings.Contains(status.Exit.StartError, "/absent") || recorded.StartError != status.Exit.StartError {
+		t.Errorf("heard %+v, %v, and recorded %+v", status, err, recorded)
+	}
+}

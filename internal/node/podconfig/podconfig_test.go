@@ -1,0 +1,137 @@
+package podconfig
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/yaml"
+
+	"mini/internal/node/image"
+)
+
+func parse(t *testing.T, spec string) *corev1.Pod {
+	t.Helper()
+	pod := &corev1.Pod{}
+	pod.Namespace, pod.Name = "ns", "app"
+	if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &pod.Spec); err != nil {
+		t.Fatal(err)
+	}
+	if pod.Spec.Containers == nil {
+		pod.Spec.Containers = []corev1.Container{{Name: "main"}}
+	}
+	return pod
+}
+
+// table checks that what is made of each spec contains the expected text.
+func table(t *testing.T, cases map[string]string, convert func(*corev1.Pod) string) {
+	t.Helper()
+	for spec, want := range cases {
+		if got := convert(parse(t, spec)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", spec, got, want)
+		}
+	}
+}
+
+func TestExpand(t *testing.T) {
+	env := Env{"A": "1", "LOOP": "$(A)", "EMPTY": ""}
+	for text, want := range map[string]string{
+		"$(A)$(A)": "11", "$$(A)": "$(A)", "$$$(A)": "$1", "$(B)": "$(B)", "$(LOOP)": "$(A)", "[$(EMPTY)]": "[]",
+		"$A $": "$A $", "$(A": "$(A", "$()": "$()", "$(x$(A))": "$(x$(A))", "$(A $$": "$(A $",
+	} {
+		if got := env.Expand(text); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestResolveEnv(t *testing.T) {
+	sources := Sources{ConfigMap: func(string) (*corev1.ConfigMap, error) {
+		return &corev1.ConfigMap{Data: map[string]string{"A": "map", "B": "$(A)"}}, nil
+	}}
+	table(t, map[string]string{
+		`containers: [{envFrom: [{configMapRef: {name: c}}], env: [{name: A, value: "$(A)+$(Z)"}, {name: Z}]}]`:   "[A=map+$(Z) B=$(A) Z=] <nil>",
+		`containers: [{env: [{name: X, valueFrom: {configMapKeyRef: {name: c, key: none, optional: true}}}]}]`:    "[] <nil>",
+		`containers: [{env: [{name: X, valueFrom: {configMapKeyRef: {name: c, key: none}}}]}]`:                    "couldn't find key none",
+		`containers: [{env: [{name: X, value: "a\0"}]}]`:                                                          "variable X cannot be set",
+		`containers: [{env: [{name: X, value: ab}` + strings.Repeat(`, {name: X, value: "$(X)$(X)"}`, 99) + `]}]`: "larger than 6 MiB",
+	}, func(pod *corev1.Pod) string {
+		env, err := ResolveEnv(&pod.Spec.Containers[0], sources)
+		return fmt.Sprint(env.List(), err)
+	})
+}
+
+func TestContainer(t *testing.T) {
+	img := &image.Image{Config: image.Config{Entrypoint: []string{"entry"}, Cmd: []string{"$(A)"}, User: "web", StopSignal: "SIGQUIT"}}
+	table(t, map[string]string{
+		``:                               "[entry $(A)] 3 <nil>",
+		`containers: [{args: ["$(A)"]}]`: "[entry 1] 3",
+		`containers: [{command: [x]}]`:   "[x] 3",
+		`containers: [{lifecycle: {stopSignal: SIGRTMIN+3}}]`:                                       " 37 <nil>",
+		`containers: [{lifecycle: {stopSignal: SIGNOPE}}]`:                                          "unknown stop signal",
+		`securityContext: {runAsNonRoot: true}`:                                                     "non-numeric user (web)",
+		`securityContext: {runAsNonRoot: true, runAsUser: 0}`:                                       "breaks non-root policy",
+		`securityContext: {runAsNonRoot: true}, containers: [{securityContext: {runAsUser: 1000}}]`: "<nil>",
+	}, func(pod *corev1.Pod) string {
+		spec, err := Container(pod, &pod.Spec.Containers[0], img, Env{"A": "1"}, "app", 1<<30)
+		return fmt.Sprint(spec.Args, int(spec.StopSignal), err)
+	})
+}
+
+func TestPodResources(t *testing.T) {
+	const limited = `{resources: {requests: {cpu: 100m}, limits: {cpu: 200m, memory: 1Ki}}}`
+	table(t, map[string]string{
+		`containers: [` + limited + `,` + limited + `]`:         "{200 400 2048}",
+		`containers: [` + limited + `, {}]`:                     "{100 0 0}",
+		`containers: [` + limited + `], initContainers: [{}]`:   "{100 0 0}",
+		`containers: [{}], resources: {limits: {memory: 2Ki}}`:  "{0 0 2048}",
+		`containers: [{resources: {limits: {memory: "1e30"}}}]`: "{0 0 1125899906842624}",
+	}, func(pod *corev1.Pod) string { return fmt.Sprint(PodResources(pod)) })
+}
+
+func TestAdmit(t *testing.T) {
+	node := &corev1.Node{Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{"cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi"), "pods": resource.MustParse("2")}}}
+	other := parse(t, `containers: [{resources: {requests: {cpu: 600m}}}]`)
+	table(t, map[string]string{
+		`containers: [{resources: {requests: {cpu: 400m}}}]`:       "[]",
+		`containers: [{resources: {requests: {cpu: 401m}}}]`:       "[OutOfcpu]",
+		`initContainers: [{resources: {requests: {memory: 2Gi}}}]`: "[OutOfmemory]",
+		`containers: [{resources: {requests: {a.io/gpu: 1}}}]`:     "[OutOfa.io/gpu]",
+		`os: {name: windows}`: "[PodOSNotSupported]",
+		`hostNetwork: true, securityContext: {sysctls: [{name: net.ipv4.tcp_syncookies}]}`:    "[SysctlForbidden]",
+		`securityContext: {sysctls: [{name: net/ipv4/tcp_syncookies/../../../kernel/panic}]}`: "[SysctlForbidden]",
+	}, func(pod *corev1.Pod) string {
+		reason, _ := Admit(pod, node, []*corev1.Pod{other})
+		return "[" + reason + "]"
+	})
+	if reason, _ := Admit(parse(t, ""), node, []*corev1.Pod{other, other}); reason != "OutOfpods" {
+		t.Errorf("on a full node: got %q", reason)
+	}
+}
+
+func TestCheckSupported(t *testing.T) {
+	table(t, map[string]string{
+		`securityContext: {seccompProfile: {type: RuntimeDefault}, seLinuxOptions: {}}`: "<nil>",
+		`hostUsers: false`:         "user namespace",
+		`runtimeClassName: gvisor`: "gvisor",
+		`initContainers: [{securityContext: {seccompProfile: {type: Localhost}}}]`: "Localhost seccomp",
+		`securityContext: {appArmorProfile: {type: RuntimeDefault}}`:               "AppArmor",
+		`securityContext: {seLinuxOptions: {level: s0}}`:                           "SELinux",
+	}, func(pod *corev1.Pod) string { return fmt.Sprint(CheckSupported(pod, true)) })
+}
+
+func TestNames(t *testing.T) {
+	node := ParseResolver("# made\r\nnameserver 127.0.0.53\r\nnameserver 192.0.2.1 ; first\nsearch lan .\noptions ndots:1 edns0").WithoutLoopback()
+	table(t, map[string]string{
+		``:                            "|search lan\nnameserver 192.0.2.1\noptions ndots:1 edns0\n|app<nil>",
+		`hostname: h, subdomain: set`: "10.0.0.2\th.set.ns.svc.cluster.local\th\n",
+		`hostNetwork: true, hostAliases: [{ip: "::2", hostnames: [a, b]}]`:                      "\nnode\n::2\ta\tb\n|",
+		`subdomain: set, setHostnameAsFQDN: true`:                                               "|app.set.ns.svc.cluster.local<nil>",
+		`subdomain: ` + strings.Repeat("x", 50) + `, setHostnameAsFQDN: true`:                   "longer than the 64",
+		`dnsConfig: {searches: [lan, b], options: [{name: ndots, value: "2"}, {name: "a\nb"}]}`: "search lan b\nnameserver 192.0.2.1\noptions edns0 ndots:2 a b\n",
+	}, func(pod *corev1.Pod) string {
+		return Hosts(pod, "10.0.0.2", "node") + "|" + ResolvConf(pod, node) + "|" + fmt.Sprint(Hostname(pod))
+	})
+}
