@@ -54,12 +54,12 @@ var layers = [][]string{
 	{"server"},
 	{"agent"},
 	{"apiserver", "controller", "scheduler", "node"},
-	{"network", "auth"},
+	{"network", "auth", "batch"},
 	{"reconcile", "podstate"},
 	{"client"},
 	{"registry"},
 	{"kinds", "store", "pki", "datadir", "embedded"},
-	{"atomicfile", "batch", "version"},
+	{"atomicfile", "version"},
 }
 
 // place gives a package's layer, and the part that it belongs to: its tree, or its own controller.
