@@ -37,6 +37,11 @@ func Event() *Kind {
 // validateEventName is lax because an event is named after its subject, which may be a role
 // such as "system:node".
 func validateEventName(name string, prefix bool) []string {
+	// Room for the longest name of a subject, and whatever a recorder adds to it.
+	const maxName = 512
+	if len(name) > maxName {
+		return []string{content.MaxLenError(maxName)}
+	}
 	if prefix {
 		return content.IsPathSegmentPrefix(name)
 	}

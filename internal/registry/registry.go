@@ -112,6 +112,8 @@ func asStatus(k *kinds.Kind, name string, err error) error {
 		return apierrors.NewAlreadyExists(k.GroupResource(), name)
 	case errors.Is(err, store.ErrTooLarge):
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("%s %q: %v", k.Singular, name, err))
+	case errors.Is(err, store.ErrBadKey):
+		return apierrors.NewBadRequest(fmt.Sprintf("the name of the %s cannot be stored: %v", k.Singular, err))
 	case errors.Is(err, store.ErrExpired):
 		return apierrors.NewResourceExpired("too old resource version")
 	case errors.Is(err, store.ErrFuture):

@@ -17,6 +17,9 @@ type Change struct {
 
 // Prepare does the costly part of a write, so that a back end need hold no lock for it.
 func (v *View) Prepare(ctx context.Context, w Write) (*Change, error) {
+	if w.Key == "" || len(w.Key) > MaxKeyBytes {
+		return nil, ErrBadKey
+	}
 	change := &Change{Write: w}
 	if err := v.Check(ctx, change); err != nil {
 		return nil, err

@@ -21,7 +21,11 @@ type Object = interface {
 // MaxObjectBytes limits one encoded object.
 const MaxObjectBytes = 3 << 20
 
+// MaxKeyBytes limits a key. One that a back end refused would fail all the writes in its commit.
+const MaxKeyBytes = 1024
+
 var (
+	ErrBadKey   = errors.New("the key is empty or longer than 1024 bytes")
 	ErrNotFound = errors.New("no such object")
 	ErrExists   = errors.New("the object already exists")
 	ErrConflict = errors.New("the object has changed")

@@ -201,3 +201,19 @@ func snapshotAndEventsJoinUp(s *Subject) {
 		}
 	}
 }
+
+func unusableKeyIsRefused(s *Subject) {
+	s.Do(Change(strings.Repeat("k", store.MaxKeyBytes), "1", nil))
+	want := s.Contents()
+	for _, key := range []string{"", strings.Repeat("k", store.MaxKeyBytes+1), strings.Repeat("k", 1<<16)} {
+		for _, volatile := range []bool{false, true} {
+			w := Change(key, "1", nil)
+			w.Volatile = volatile
+			if _, err := s.Write(s.t.Context(), w); !errors.Is(err, store.ErrBadKey) {
+				s.t.Fatalf("a key of %d bytes gave %v", len(key), err)
+			}
+		}
+	}
+	s.Reopen(store.DefaultHistoryBytes)
+	s.same("contents", s.Contents(), want)
+}

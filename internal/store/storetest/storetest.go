@@ -24,6 +24,7 @@ func Run(t *testing.T, backend Backend) {
 		"EqualWriteChangesNothing":     equalWriteChangesNothing,
 		"GuardStopsAWrite":             guardStopsAWrite,
 		"OversizedObjectIsRefused":     oversizedObjectIsRefused,
+		"UnusableKeyIsRefused":         unusableKeyIsRefused,
 		"OldItemsStayReadable":         oldItemsStayReadable,
 		"ReopenKeepsEverything":        reopenKeepsEverything,
 		"ConcurrentIncrementsAllCount": concurrentIncrementsAllCount,
