@@ -48,23 +48,30 @@ func WatchAll[K comparable](c client.Interface, react func(ctx context.Context, 
 		watched := map[schema.GroupResource]bool{}
 		for ctx.Err() == nil {
 			served, changed := c.Kinds()
-			var syncing sync.WaitGroup
+			var syncing []chan struct{}
 			for _, kind := range served {
 				if watched[kind.Resource] {
 					continue
 				}
 				watched[kind.Resource] = true
-				syncing.Add(1)
-				done := sync.OnceFunc(syncing.Done)
+				inSync := make(chan struct{})
+				syncing = append(syncing, inSync)
+				done := sync.OnceFunc(func() { close(inSync) })
 				handle := func(old, obj client.Object) { react(ctx, kind, old, obj, add) }
 				group.Go(func() error {
-					defer done()
 					return Recovering(func() error {
 						return client.Metadata(c, kind.Resource).Subscribe(ctx, client.Selector{}, handle, done)
 					})
 				})
 			}
-			syncing.Wait()
+			for _, inSync := range syncing {
+				select {
+				case <-inSync:
+				case <-ctx.Done():
+					// Not synced: the loop must not act on a part of the state.
+					return group.Wait()
+				}
+			}
 			synced()
 			select {
 			case <-changed:
