@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,7 +42,7 @@ func newServerCommand() *cobra.Command {
 	finishNode := addNodeFlags(flags, &config.Node)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := errors.Join(finishNode(), checkServer(&config)); err != nil {
+		if err := cmp.Or(finishNode(), checkServer(&config)); err != nil {
 			return err
 		}
 		return server.Run(cmd.Context(), config, newLogger(*debug))

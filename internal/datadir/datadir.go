@@ -27,9 +27,27 @@ func Open(path string) (*Dir, error) {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		return nil, fmt.Errorf("the data directory %s is in use by another mini: stop that one, or choose another with --data-dir", path)
 	case err != nil:
-		return nil, fmt.Errorf("cannot write to the data directory %s (%w): mend that, or choose another with --data-dir", path, err)
+		return nil, unwritable(path, err)
 	}
 	return d, nil
+}
+
+func unwritable(path string, err error) error {
+	remedy := "mend that"
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		remedy = "free some space"
+	}
+	return fmt.Errorf("cannot write to the data directory %s (%w): %s, or choose another with --data-dir", path, err, remedy)
+}
+
+// Explain adds the remedy to an error from inside the directory, if it says that the place cannot be written.
+func (d *Dir) Explain(err error) error {
+	for _, cause := range []error{unix.ENOSPC, unix.EDQUOT, unix.EROFS, unix.EACCES, unix.EPERM, unix.ENOTDIR} {
+		if errors.Is(err, cause) {
+			return unwritable(d.Path, err)
+		}
+	}
+	return err
 }
 
 func open(path string) (*Dir, error) {

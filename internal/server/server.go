@@ -50,7 +50,7 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 
 	db, err := bolt.Open(dir.Join("server", "db", "state.db"), bolt.Options{})
 	if err != nil {
-		return err
+		return dir.Explain(err)
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
 	objects, err := registry.New(ctx, db)
@@ -59,7 +59,7 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 	}
 	keys, err := loadKeys(dir, config)
 	if err != nil {
-		return err
+		return dir.Explain(err)
 	}
 	api := client.Local(objects)
 
