@@ -48,6 +48,10 @@ func copyOf(obj Object) Object { return obj.DeepCopyObject().(Object) }
 // receive defaults an incoming object and notes who set its fields.
 func (r *Registry) receive(k *kinds.Kind, obj, old Object, options WriteOptions) error {
 	obj.GetObjectKind().SetGroupVersionKind(k.GVK)
+	if obj.GetResourceVersion() == "0" {
+		// To Kubernetes this is no version at all.
+		obj.SetResourceVersion("")
+	}
 	if k.Default != nil {
 		k.Default(obj)
 	}

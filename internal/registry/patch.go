@@ -145,6 +145,9 @@ func recoverBadPatch(err *error) {
 
 func applyOperations(document, data []byte) (patched []byte, err error) {
 	defer recoverBadPatch(&err)
+	if err := checkUTF8(data); err != nil {
+		return nil, err
+	}
 	operations, err := jsonpatch.DecodePatch(data)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func (r *Registry) Update(ctx context.Context, k *kinds.Kind, obj Object, option
 			switch {
 			case old == nil:
 				obj.SetResourceVersion("")
-			case k.NeedsResourceVersion && obj.GetResourceVersion() == "":
+			case k.NeedsResourceVersion && (obj.GetResourceVersion() == "" || obj.GetResourceVersion() == "0"):
 				return nil, apierrors.NewInvalid(k.GVK.GroupKind(), obj.GetName(), field.ErrorList{
 					field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")})
 			}
