@@ -48,3 +48,11 @@ func TestAnEventsNameIsBounded(t *testing.T) {
 	a.create("/api/v1/namespaces/default/events", event(512))
 	a.do("POST", "/api/v1/namespaces/default/events", event(513)).is(422, "metadata.name", "512")
 }
+
+func TestAFinalizerNeedsADomain(t *testing.T) {
+	a := newAPI(t)
+	a.do("POST", configMaps, `{"metadata":{"name":"c","finalizers":["orphan","example.com/hold","hold"]}}`).
+		is(422).has("details.causes.*.field", "metadata.finalizers[2]")
+	a.create(deployments, deployment)
+	a.do("PATCH", deployments+"/d", `{"metadata":{"finalizers":["hold"]}}`, mergePatch).is(422, "nor is it fully qualified")
+}

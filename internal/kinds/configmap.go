@@ -18,15 +18,16 @@ import (
 // ConfigMap describes core/v1 ConfigMap.
 func ConfigMap() *Kind {
 	return &Kind{
-		GVK:          corev1.SchemeGroupVersion.WithKind("ConfigMap"),
-		Resource:     "configmaps",
-		Singular:     "configmap",
-		ShortNames:   []string{"cm"},
-		Namespaced:   true,
-		New:          func() Object { return &corev1.ConfigMap{} },
-		ValidateName: apivalidation.NameIsDNSSubdomain,
-		Validate:     validating(validateConfigMap),
-		Columns:      columns(nameColumn(), column("Data", "The number of keys."), ageColumn()),
+		GVK:                 corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+		Resource:            "configmaps",
+		Singular:            "configmap",
+		ShortNames:          []string{"cm"},
+		Namespaced:          true,
+		New:                 func() Object { return &corev1.ConfigMap{} },
+		QualifiedFinalizers: true,
+		ValidateName:        apivalidation.NameIsDNSSubdomain,
+		Validate:            validating(validateConfigMap),
+		Columns:             columns(nameColumn(), column("Data", "The number of keys."), ageColumn()),
 		Row: showing(func(c *corev1.ConfigMap, now time.Time) []any {
 			return []any{c.Name, int64(len(c.Data) + len(c.BinaryData)), since(c.CreationTimestamp.Time, now)}
 		}),

@@ -40,6 +40,8 @@ type Kind struct {
 	CreateOnUpdate bool
 	// NeedsResourceVersion refuses updates that do not name the version they replace.
 	NeedsResourceVersion bool
+	// QualifiedFinalizers refuses finalizers without a domain, the standard ones aside.
+	QualifiedFinalizers bool
 
 	ValidateName apivalidation.ValidateNameFunc
 	Default      func(obj Object)

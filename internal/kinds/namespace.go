@@ -2,7 +2,6 @@ package kinds
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,16 +15,17 @@ import (
 // Namespace describes core/v1 Namespace.
 func Namespace() *Kind {
 	return &Kind{
-		GVK:          corev1.SchemeGroupVersion.WithKind("Namespace"),
-		Resource:     "namespaces",
-		Singular:     "namespace",
-		ShortNames:   []string{"ns"},
-		New:          func() Object { return &corev1.Namespace{} },
-		Resident:     true,
-		ValidateName: apivalidation.ValidateNamespaceName,
-		Default:      changing(defaultNamespace),
-		Prepare:      preparing(prepareNamespace),
-		Validate:     validating(validateFinalizers),
+		GVK:                 corev1.SchemeGroupVersion.WithKind("Namespace"),
+		Resource:            "namespaces",
+		Singular:            "namespace",
+		ShortNames:          []string{"ns"},
+		New:                 func() Object { return &corev1.Namespace{} },
+		Resident:            true,
+		QualifiedFinalizers: true,
+		ValidateName:        apivalidation.ValidateNamespaceName,
+		Default:             changing(defaultNamespace),
+		Prepare:             preparing(prepareNamespace),
+		Validate:            validating(validateFinalizers),
 		Parts: map[string]Part{
 			"status": {
 				Prepare:  preparing(func(ns, old *corev1.Namespace) { ns.Spec = *old.Spec.DeepCopy() }),
@@ -81,12 +81,8 @@ func protectNamespace(ns Object) string {
 func validateFinalizers(f *check.Faults, ns, _ *corev1.Namespace) {
 	path := field.NewPath("spec", "finalizers")
 	for _, finalizer := range ns.Spec.Finalizers {
-		name := string(finalizer)
-		f.Format(path, name, check.LabelKey)
-		standard := finalizer == corev1.FinalizerKubernetes || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
-		if !standard && !strings.Contains(name, "/") {
-			f.Invalid(path, name, "name is neither a standard finalizer name nor is it fully qualified")
-		}
+		f.Format(path, string(finalizer), check.LabelKey)
+		f.Format(path, string(finalizer), check.QualifiedFinalizer)
 	}
 }
 

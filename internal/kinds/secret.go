@@ -17,14 +17,15 @@ import (
 // Secret describes core/v1 Secret.
 func Secret() *Kind {
 	return &Kind{
-		GVK:          corev1.SchemeGroupVersion.WithKind("Secret"),
-		Resource:     "secrets",
-		Singular:     "secret",
-		Namespaced:   true,
-		New:          func() Object { return &corev1.Secret{} },
-		ValidateName: apivalidation.NameIsDNSSubdomain,
-		Default:      changing(defaultSecret),
-		Validate:     validating(validateSecret),
+		GVK:                 corev1.SchemeGroupVersion.WithKind("Secret"),
+		Resource:            "secrets",
+		Singular:            "secret",
+		Namespaced:          true,
+		New:                 func() Object { return &corev1.Secret{} },
+		QualifiedFinalizers: true,
+		ValidateName:        apivalidation.NameIsDNSSubdomain,
+		Default:             changing(defaultSecret),
+		Validate:            validating(validateSecret),
 		Fields: map[string]func(Object) string{
 			"type": reading(func(s *corev1.Secret) string { return string(s.Type) }),
 		},

@@ -10,16 +10,17 @@ import (
 // ServiceAccount describes core/v1 ServiceAccount.
 func ServiceAccount() *Kind {
 	return &Kind{
-		GVK:          corev1.SchemeGroupVersion.WithKind("ServiceAccount"),
-		Resource:     "serviceaccounts",
-		Singular:     "serviceaccount",
-		ShortNames:   []string{"sa"},
-		Namespaced:   true,
-		New:          func() Object { return &corev1.ServiceAccount{} },
-		Resident:     true,
-		ValidateName: apivalidation.ValidateServiceAccountName,
-		Prepare:      preparing(prepareServiceAccount),
-		Columns:      columns(nameColumn(), column("Secrets", "The number of secrets that the account lists."), ageColumn()),
+		GVK:                 corev1.SchemeGroupVersion.WithKind("ServiceAccount"),
+		Resource:            "serviceaccounts",
+		Singular:            "serviceaccount",
+		ShortNames:          []string{"sa"},
+		Namespaced:          true,
+		New:                 func() Object { return &corev1.ServiceAccount{} },
+		Resident:            true,
+		QualifiedFinalizers: true,
+		ValidateName:        apivalidation.ValidateServiceAccountName,
+		Prepare:             preparing(prepareServiceAccount),
+		Columns:             columns(nameColumn(), column("Secrets", "The number of secrets that the account lists."), ageColumn()),
 		Row: showing(func(a *corev1.ServiceAccount, now time.Time) []any {
 			return []any{a.Name, int64(len(a.Secrets)), since(a.CreationTimestamp.Time, now)}
 		}),

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"mini/internal/kinds"
+	"mini/internal/kinds/check"
 	"mini/internal/store"
 )
 
@@ -137,8 +138,8 @@ func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *s
 	return item.Object()
 }
 
-// validate gathers the faults of the metadata and those that check finds.
-func validate(k *kinds.Kind, check func(obj, old Object) field.ErrorList, obj, old Object) error {
+// validate gathers the faults of the metadata and those that rules finds.
+func validate(k *kinds.Kind, rules func(obj, old Object) field.ErrorList, obj, old Object) error {
 	validName := k.ValidateName
 	if validName == nil {
 		validName = apivalidation.NameIsDNSSubdomain
@@ -148,8 +149,15 @@ func validate(k *kinds.Kind, check func(obj, old Object) field.ErrorList, obj, o
 	if old != nil {
 		faults = append(faults, apivalidation.ValidateObjectMetaAccessorUpdate(obj, old, path)...)
 	}
-	if check != nil {
-		faults = append(faults, check(obj, old)...)
+	if k.QualifiedFinalizers {
+		for i, name := range obj.GetFinalizers() {
+			for _, problem := range check.QualifiedFinalizer(name) {
+				faults = append(faults, field.Invalid(path.Child("finalizers").Index(i), name, problem))
+			}
+		}
+	}
+	if rules != nil {
+		faults = append(faults, rules(obj, old)...)
 	}
 	if len(faults) == 0 {
 		return nil
