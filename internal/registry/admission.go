@@ -55,7 +55,7 @@ const defaultServiceAccount = "default"
 func (r *Registry) assignServiceAccount(ctx context.Context, pod *corev1.Pod) error {
 	if pod.Spec.ServiceAccountName == "" {
 		pod.Spec.ServiceAccountName = defaultServiceAccount
-		pod.Spec.DeprecatedServiceAccount = defaultServiceAccount //nolint:staticcheck // the alias is still served
+		pod.Spec.DeprecatedServiceAccount = defaultServiceAccount
 	}
 	name := pod.Spec.ServiceAccountName
 	account, err := r.Get(ctx, r.Kind(corev1.Resource("serviceaccounts")), pod.Namespace, name)
