@@ -1,9 +1,11 @@
 package kinds
 
+import "slices"
+
 // Builtin gives every kind that is compiled in. The descriptions are fresh, so a caller may
 // adjust them.
 func Builtin() []*Kind {
-	return []*Kind{
+	return slices.Concat([]*Kind{
 		Namespace(),
 		Node(),
 		Pod(),
@@ -14,5 +16,5 @@ func Builtin() []*Kind {
 		Lease(),
 		Deployment(),
 		ReplicaSet(),
-	}
+	}, serviceKinds(), accessKinds())
 }

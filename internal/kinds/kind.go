@@ -36,6 +36,11 @@ type Kind struct {
 	// Volatile reports whether a write may be lost in a crash. old is nil for a creation and
 	// obj for a deletion.
 	Volatile func(obj, old Object) bool
+	// Confidential kinds are encrypted in the store.
+	Confidential bool
+	// Claims names what an object holds for itself alone, such as an address. The store lets no
+	// two objects of the kind have one claim.
+	Claims func(obj Object) []string
 	// CreateOnUpdate lets a PUT create a missing object.
 	CreateOnUpdate bool
 	// NeedsResourceVersion refuses updates that do not name the version they replace.

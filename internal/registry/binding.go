@@ -30,7 +30,7 @@ func (r *Registry) Bind(ctx context.Context, binding *corev1.Binding, options Wr
 	}
 	_, _, err := r.update(ctx, edit{
 		kind: k, namespace: binding.Namespace, name: binding.Name,
-		options: WriteOptions{DryRun: options.DryRun}, rules: &kinds.Part{},
+		options: WriteOptions{Subresource: "binding", DryRun: options.DryRun}, rules: &kinds.Part{},
 		produce: func(old Object) (Object, error) {
 			if err := checkPreconditions(k, old, wanted); err != nil {
 				return nil, err

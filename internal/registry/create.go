@@ -102,13 +102,17 @@ func (r *Registry) tryCreate(ctx context.Context, k *kinds.Kind, obj Object, opt
 	if err != nil {
 		return nil, err
 	}
-	if err := r.admit(ctx, k, obj, nil); err != nil {
+	request := Admission{Kind: k, Object: obj, DryRun: options.DryRun}
+	if err := r.mutate(ctx, request); err != nil {
 		return nil, err
 	}
 	if k.Prepare != nil {
 		k.Prepare(obj, nil)
 	}
 	if err := validate(k, k.Validate, obj, nil); err != nil {
+		return nil, err
+	}
+	if err := admit(ctx, r.checkers, request); err != nil {
 		return nil, err
 	}
 	warn(k, obj, options)
@@ -123,7 +127,7 @@ func (r *Registry) tryCreate(ctx context.Context, k *kinds.Kind, obj Object, opt
 
 // commit writes obj in place of old, which is nil for a creation. A nil obj deletes old.
 func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *stored, guard *store.Item) (Object, error) {
-	write := store.Write{Collection: collection(k), Object: obj, Guard: guard}
+	write := store.Write{Collection: collection(k), Object: obj, Guard: guard, Claims: claimTerms(k, obj)}
 	var previous Object
 	if old == nil {
 		write.Key = key(k, obj.GetNamespace(), obj.GetName())

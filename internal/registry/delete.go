@@ -43,6 +43,9 @@ func (r *Registry) tryDelete(ctx context.Context, k *kinds.Kind, old *stored, op
 	if err := checkPreconditions(k, old.Object, options.Preconditions); err != nil {
 		return nil, false, err
 	}
+	if err := admit(ctx, r.checkers, Admission{Kind: k, Old: old.Object, DryRun: len(options.DryRun) > 0}); err != nil {
+		return nil, false, err
+	}
 	obj = copyOf(old.Object)
 	obj.SetFinalizers(deletionFinalizers(obj.GetFinalizers(), options))
 	markDeleted(k, obj, options.GracePeriodSeconds, time.Now())

@@ -4,6 +4,7 @@ package registry
 
 import (
 	"context"
+	"crypto/cipher"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,8 +23,11 @@ type Object = kinds.Object
 
 // Registry holds the kinds that are served, and their objects.
 type Registry struct {
-	store    store.Store
-	managers fieldManagers
+	store   store.Store
+	options Options
+	// Set before the first write.
+	mutators, checkers []Admitter
+	managers           fieldManagers
 
 	mu      sync.RWMutex
 	kinds   []*kinds.Kind
@@ -31,9 +35,16 @@ type Registry struct {
 	changed chan struct{}
 }
 
+// Options say how confidential kinds are stored. The zero value stores them as any other.
+type Options struct {
+	// Cipher reads what is stored encrypted, and Encrypt has new versions stored so.
+	Cipher  cipher.AEAD
+	Encrypt bool
+}
+
 // New serves the built-in kinds from a store.
-func New(ctx context.Context, s store.Store) (*Registry, error) {
-	r := &Registry{store: s, byName: map[schema.GroupResource]*kinds.Kind{}, changed: make(chan struct{})}
+func New(ctx context.Context, s store.Store, options Options) (*Registry, error) {
+	r := &Registry{store: s, options: options, byName: map[schema.GroupResource]*kinds.Kind{}, changed: make(chan struct{})}
 	r.managers.byKind = map[*kinds.Kind]*kindManagers{}
 	for _, k := range kinds.Builtin() {
 		if err := r.Register(ctx, k); err != nil {
@@ -47,7 +58,8 @@ func New(ctx context.Context, s store.Store) (*Registry, error) {
 func (r *Registry) Register(ctx context.Context, k *kinds.Kind) error {
 	err := r.store.Register(ctx, store.Collection{
 		Name: collection(k), GVK: k.GVK, New: k.New, Resident: k.Resident,
-		Terms: func(obj Object) []string { return terms(k, obj) },
+		Terms:  func(obj Object) []string { return terms(k, obj) },
+		Cipher: r.options.Cipher, Encrypt: r.options.Encrypt && k.Confidential,
 	})
 	if err != nil {
 		return err
@@ -130,5 +142,5 @@ func asStatus(k *kinds.Kind, name string, err error) error {
 
 // raced reports whether a write lost to another, and is worth making again from the new state.
 func raced(err error) bool {
-	return errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrGuard) || errors.Is(err, store.ErrNotFound)
+	return errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrGuard) || errors.Is(err, store.ErrClaimed) || errors.Is(err, store.ErrNotFound)
 }

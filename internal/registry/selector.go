@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -31,10 +32,11 @@ const (
 
 func labelTerm(name, value string) string { return "l:" + name + "=" + value }
 func fieldTerm(name, value string) string { return "f:" + name + "=" + value }
+func claimTerm(claim string) string       { return "c:" + claim }
 func ownerTerm(uid types.UID) string      { return "o:" + string(uid) }
 
 func terms(k *kinds.Kind, obj Object) []string {
-	var all []string
+	all := claimTerms(k, obj)
 	for name, value := range obj.GetLabels() {
 		all = append(all, labelTerm(name, value))
 	}
@@ -45,6 +47,27 @@ func terms(k *kinds.Kind, obj Object) []string {
 		all = append(all, fieldTerm(name, k.Fields[name](obj)))
 	}
 	return all
+}
+
+func claimTerms(k *kinds.Kind, obj Object) []string {
+	if k.Claims == nil || obj == nil {
+		return nil
+	}
+	var all []string
+	for _, claim := range k.Claims(obj) {
+		all = append(all, claimTerm(claim))
+	}
+	return all
+}
+
+// Claimant gives the metadata of the object that has a claim, or nil. If another takes the claim
+// before a write that relied on this is committed, that write is admitted again.
+func (r *Registry) Claimant(ctx context.Context, k *kinds.Kind, claim string) (Object, error) {
+	items, _, err := r.store.List(ctx, store.Query{Collection: collection(k), Terms: []string{claimTerm(claim)}}, 0)
+	if len(items) == 0 {
+		return nil, asStatus(k, "", err)
+	}
+	return items[0].Meta, nil
 }
 
 // filter is a Selector made ready: a query that narrows by index, and the exact test.

@@ -122,13 +122,14 @@ func (r *Registry) tryUpdate(ctx context.Context, e edit, old *stored) (Object, 
 	}
 	restoreServerMetadata(obj, old.Object)
 
+	request := Admission{Kind: k, Subresource: e.options.Subresource, Object: obj, Old: old.Object, DryRun: e.options.DryRun}
 	rules, partial := k.Parts[e.options.Subresource]
 	if e.rules != nil {
 		rules, partial = *e.rules, true
 	}
 	if !partial {
 		rules = kinds.Part{Prepare: k.Prepare, Validate: k.Validate}
-		if err := r.admit(ctx, k, obj, old.Object); err != nil {
+		if err := r.mutate(ctx, request); err != nil {
 			return nil, err
 		}
 	}
@@ -140,6 +141,9 @@ func (r *Registry) tryUpdate(ctx context.Context, e edit, old *stored) (Object, 
 		warn(k, obj, e.options)
 	}
 	if err := validate(k, rules.Validate, obj, old.Object); err != nil {
+		return nil, err
+	}
+	if err := admit(ctx, r.checkers, request); err != nil {
 		return nil, err
 	}
 	if e.options.FieldManager != "" {

@@ -53,7 +53,7 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 		return dir.Explain(err)
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	objects, err := registry.New(ctx, db)
+	objects, err := registry.New(ctx, db, registry.Options{})
 	if err != nil {
 		return err
 	}

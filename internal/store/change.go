@@ -61,7 +61,7 @@ func (v *View) Check(ctx context.Context, c *Change) error {
 	current, err := v.Get(ctx, c.Collection, c.Key)
 	switch {
 	case errors.Is(err, ErrNotFound) && c.Revision == 0 && !c.Deletes():
-		return nil
+		return v.checkClaims(c)
 	case err != nil:
 		return err
 	case c.Revision == 0 && !c.Deletes():
@@ -70,6 +70,19 @@ func (v *View) Check(ctx context.Context, c *Change) error {
 		return ErrConflict
 	}
 	c.Previous = current
+	return v.checkClaims(c)
+}
+
+func (v *View) checkClaims(c *Change) error {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for _, claim := range c.Claims {
+		for _, holder := range v.tables[c.Collection].byTerm[claim] {
+			if holder.item.Key != c.Key {
+				return ErrClaimed
+			}
+		}
+	}
 	return nil
 }
 
@@ -91,7 +104,7 @@ func (c *Change) Stamp(revision int64) {
 }
 
 // Record gives what the back end has to keep for a stamped change that is not a deletion.
-func (c *Change) Record() []byte { return wrap(c.Key, c.Item.Revision, c.payload) }
+func (c *Change) Record() []byte { return c.Item.table.wrap(c.Key, c.Item.Revision, c.payload) }
 
 // KeepInMemory is for a change that the back end will not hold.
 func (c *Change) KeepInMemory() {

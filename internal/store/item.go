@@ -85,7 +85,7 @@ func (i *Item) Record() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wrap(i.Key, i.Revision, p), nil
+	return i.table.wrap(i.Key, i.Revision, p), nil
 }
 
 func (i *Item) payload() (payload, error) {
@@ -102,7 +102,7 @@ func (i *Item) payload() (payload, error) {
 	}
 	var p payload
 	if err == nil {
-		p, _, err = unwrap(i.Key, record)
+		p, _, err = i.table.unwrap(i.Key, record)
 	}
 	if err != nil {
 		return p, fmt.Errorf("read %s %s: %w", i.table.Name, i.Key, err)

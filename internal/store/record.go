@@ -1,6 +1,8 @@
 package store
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,14 +15,18 @@ import (
 // A record is an object as a back end keeps it:
 //
 //	byte  0     encoding: 1 Kubernetes protobuf, 2 JSON
-//	byte  1     encryption: 0 none
+//	byte  1     encryption: 0 none, 1 AES-256-GCM
 //	bytes 2-9   revision, big-endian
 //	bytes 10-13 CRC-32C of the key, bytes 0-9 and the payload, big-endian
 //	bytes 14-   payload: the object without its resourceVersion
+//
+// An encrypted payload is the nonce, the ciphertext and the tag. It is bound to "COLLECTION/KEY",
+// so that a record cannot be passed off as another.
 const (
 	encodingProtobuf = 1
 	encodingJSON     = 2
 	encryptionNone   = 0
+	encryptionAESGCM = 1
 	checksumOffset   = 10
 	headerBytes      = 14
 )
@@ -79,21 +85,44 @@ func checksum(key string, record []byte) uint32 {
 	return crc32.Update(sum, table, record[headerBytes:])
 }
 
-func wrap(key string, revision int64, p payload) []byte {
+func (c *Collection) wrap(key string, revision int64, p payload) []byte {
 	record := make([]byte, headerBytes, headerBytes+len(p.data))
 	record[0], record[1] = p.encoding, encryptionNone
 	binary.BigEndian.PutUint64(record[2:], uint64(revision))
-	record = append(record, p.data...)
+	if c.Encrypt {
+		record[1] = encryptionAESGCM
+		record = c.Cipher.Seal(record, nil, p.data, []byte(c.Name+"/"+key))
+	} else {
+		record = append(record, p.data...)
+	}
 	binary.BigEndian.PutUint32(record[checksumOffset:], checksum(key, record))
 	return record
 }
 
-func unwrap(key string, record []byte) (payload, int64, error) {
+func (c *Collection) unwrap(key string, record []byte) (p payload, revision int64, err error) {
 	if len(record) < headerBytes || binary.BigEndian.Uint32(record[checksumOffset:]) != checksum(key, record) {
-		return payload{}, 0, errors.New("its checksum is wrong")
+		return p, 0, errors.New("it is damaged: its checksum is wrong")
 	}
-	if record[1] != encryptionNone {
-		return payload{}, 0, fmt.Errorf("unknown encryption %d", record[1])
+	p = payload{encoding: record[0], data: record[headerBytes:]}
+	switch {
+	case record[1] == encryptionNone:
+	case record[1] != encryptionAESGCM:
+		err = fmt.Errorf("unknown encryption %d", record[1])
+	case c.Cipher == nil:
+		err = ErrWrongKey
+	default:
+		if p.data, err = c.Cipher.Open(nil, nil, p.data, []byte(c.Name+"/"+key)); err != nil {
+			err = ErrWrongKey
+		}
 	}
-	return payload{encoding: record[0], data: record[headerBytes:]}, int64(binary.BigEndian.Uint64(record[2:])), nil
+	return p, int64(binary.BigEndian.Uint64(record[2:])), err
+}
+
+// NewCipher gives a Collection's Cipher for a key of 32 bytes.
+func NewCipher(key []byte) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
 }

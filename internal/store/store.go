@@ -5,6 +5,7 @@ package store
 
 import (
 	"context"
+	"crypto/cipher"
 	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,10 +31,12 @@ var (
 	ErrExists   = errors.New("the object already exists")
 	ErrConflict = errors.New("the object has changed")
 	ErrGuard    = errors.New("an object that the write depends on has changed")
+	ErrClaimed  = errors.New("another object holds what the write claims")
 	ErrTooLarge = errors.New("the object is larger than 3 MiB")
 	ErrExpired  = errors.New("the revision is older than the history that is kept")
 	ErrFuture   = errors.New("the revision has not been reached")
 	ErrTooSlow  = errors.New("the watcher fell too far behind")
+	ErrWrongKey = errors.New("it was encrypted with another key")
 	ErrClosed   = errors.New("the store is closed")
 	// ErrUnavailable wraps a fault of the medium. The write may or may not have reached it.
 	ErrUnavailable = errors.New("the store cannot be written")
@@ -63,6 +66,9 @@ type Collection struct {
 	Resident bool
 	// Terms gives the words under which a Query finds an object. It may be nil.
 	Terms func(Object) []string
+	// Cipher, if set, reads encrypted records, and Encrypt has new ones written so.
+	Cipher  cipher.AEAD
+	Encrypt bool
 }
 
 // Query picks items of one collection. Empty fields do not narrow it.
@@ -86,6 +92,8 @@ type Write struct {
 	Revision int64
 	// Guard, if set, must still be the current version of its object when the write takes effect.
 	Guard *Item
+	// Claims are those of the object's terms that no other object in the collection may have.
+	Claims []string
 	// Volatile lets a back end lose the write in a crash, and so spare the disk.
 	Volatile bool
 }

@@ -45,13 +45,13 @@ func NewView(revision int64, historyBytes int, read ReadFunc) *View {
 func (v *View) Load(c Collection, records func(add func(key string, record []byte) error) error) error {
 	t := &table{Collection: c, read: v.read, byTerm: map[string]slots{}, watchers: map[route]map[*Watcher]struct{}{}}
 	err := records(func(key string, record []byte) error {
-		p, revision, err := unwrap(key, record)
+		p, revision, err := t.unwrap(key, record)
 		var item *Item
 		if err == nil {
 			item, err = t.newItem(key, revision, p)
 		}
 		if err != nil {
-			return fmt.Errorf("the record of %s %q is damaged: %w", c.Name, key, err)
+			return fmt.Errorf("cannot read the record of %s %q: %w", c.Name, key, err)
 		}
 		t.put(item)
 		return nil

@@ -33,7 +33,8 @@ type Store struct {
 	// ceiling is the revision from which the store would go on after a crash.
 	ceiling int64
 	queue   []*pendingWrite
-	pending map[address]*pendingWrite
+	// pending and claimed give the uncommitted write of a key, and of a claim.
+	pending, claimed map[address]*pendingWrite
 	// unsaved has the keys that differ from the file, and whether the file has them at all.
 	unsaved map[address]bool
 	commits int64
@@ -59,7 +60,7 @@ func Open(path string, options Options) (*Store, error) {
 		// Until the first commit reserves some, there are no revisions for volatile writes. So
 		// opening writes nothing, and a file that turns out to be damaged stays as it was found.
 		last: revision, limit: revision, ceiling: revision,
-		pending: map[address]*pendingWrite{}, unsaved: map[address]bool{},
+		pending: map[address]*pendingWrite{}, claimed: map[address]*pendingWrite{}, unsaved: map[address]bool{},
 		wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	s.View = store.NewView(revision, options.HistoryBytes, s.read)

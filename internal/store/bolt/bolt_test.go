@@ -223,6 +223,45 @@ func TestFilesThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 	}
 }
 
+func TestEncryptedRecordsNeedTheirKey(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	// use opens the file, writes one object and gives the values of all.
+	use := func(keyByte byte, encrypt bool, name string) (values string, err error) {
+		s, err := bolt.Open(path, bolt.Options{})
+		must(t, err)
+		defer s.Close()
+		things := storetest.Things(false)
+		things.Encrypt = encrypt
+		things.Cipher, err = store.NewCipher(bytes.Repeat([]byte{keyByte}, 32))
+		must(t, err)
+		if err := s.Register(t.Context(), things); err != nil {
+			return "", err
+		}
+		_, err = s.Write(t.Context(), storetest.Change(name, "value of "+name, nil))
+		must(t, err)
+		items, _, err := s.List(t.Context(), store.Query{Collection: things.Name}, 0)
+		for _, item := range items {
+			obj, err := item.Object()
+			must(t, err)
+			values += fmt.Sprint(obj)
+		}
+		return values, err
+	}
+	_, err := use(1, false, "plain")
+	must(t, err)
+	_, err = use(1, true, "secret")
+	must(t, err)
+	if file := read(t, path); !bytes.Contains(file, []byte("value of plain")) || bytes.Contains(file, []byte("value of secret")) {
+		t.Error("the file shows the secret, or not the plain value")
+	}
+	if _, err := use(2, true, "other"); !errors.Is(err, store.ErrWrongKey) {
+		t.Errorf("with another key: %v", err)
+	}
+	if values, err := use(1, false, "last"); err != nil || strings.Count(values, "value of") != 3 {
+		t.Errorf("with the right key: %s, %v", values, err)
+	}
+}
+
 func TestACreationThatWasCutShortIsBegunAgain(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state.db")
 	must(t, os.WriteFile(path+".new", []byte("half a page"), 0o600))

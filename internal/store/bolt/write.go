@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -75,6 +76,9 @@ func (s *Store) submit(ctx context.Context, change *store.Change) (*pendingWrite
 	if earlier == nil && change.Guard != nil {
 		earlier = s.pending[address{change.Guard.Collection(), change.Guard.Key}]
 	}
+	for _, claim := range change.Claims {
+		earlier = cmp.Or(earlier, s.claimed[address{change.Collection, claim}])
+	}
 	if earlier != nil {
 		return earlier, nil
 	}
@@ -87,6 +91,9 @@ func (s *Store) submit(ctx context.Context, change *store.Change) (*pendingWrite
 	}
 	write := &pendingWrite{Change: change, done: make(chan struct{})}
 	s.queue, s.pending[key] = append(s.queue, write), write
+	for _, claim := range change.Claims {
+		s.claimed[address{change.Collection, claim}] = write
+	}
 	select {
 	case s.wake <- struct{}{}:
 	default:
@@ -173,6 +180,9 @@ func (s *Store) commit(batch []*pendingWrite) {
 			delete(s.unsaved, key)
 		}
 		delete(s.pending, key)
+		for _, claim := range write.Claims {
+			delete(s.claimed, address{write.Collection, claim})
+		}
 		write.err = err
 		close(write.done)
 	}

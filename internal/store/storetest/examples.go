@@ -217,3 +217,30 @@ func unusableKeyIsRefused(s *Subject) {
 	s.Reopen(store.DefaultHistoryBytes)
 	s.same("contents", s.Contents(), want)
 }
+
+func aClaimHasOneHolder(s *Subject) {
+	claiming := func(key, value string, old *store.Item) store.Write {
+		w := Change(key, value, old)
+		w.Object.SetLabels(map[string]string{"colour": "red"})
+		w.Claims = []string{"red"}
+		return w
+	}
+	var running sync.WaitGroup
+	for i := range 20 {
+		running.Go(func() {
+			if _, err := s.Write(s.t.Context(), claiming(strconv.Itoa(i), "1", nil)); err != nil && !errors.Is(err, store.ErrClaimed) {
+				s.t.Error(err)
+			}
+		})
+	}
+	running.Wait()
+	s.Reopen(store.DefaultHistoryBytes)
+	items, _, err := s.List(s.t.Context(), store.Query{Collection: Collection}, 0)
+	if s.must(err); len(items) != 1 {
+		s.t.Fatalf("the holders are %v", s.describe(items...))
+	}
+	holder := s.Do(claiming(items[0].Key, "2", items[0]))
+	s.refuses(claiming("late", "1", nil), store.ErrClaimed)
+	s.Do(removal(holder))
+	s.Do(claiming("late", "1", nil))
+}

@@ -22,6 +22,7 @@ func Run(t *testing.T, backend Backend) {
 	for name, test := range map[string]func(*Subject){
 		"CompareAndSwap":               compareAndSwap,
 		"EqualWriteChangesNothing":     equalWriteChangesNothing,
+		"AClaimHasOneHolder":           aClaimHasOneHolder,
 		"GuardStopsAWrite":             guardStopsAWrite,
 		"OversizedObjectIsRefused":     oversizedObjectIsRefused,
 		"UnusableKeyIsRefused":         unusableKeyIsRefused,

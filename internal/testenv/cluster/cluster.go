@@ -40,7 +40,7 @@ func New(t testing.TB) *Cluster {
 	s, err := bolt.Open(filepath.Join(dir, "state.db"), bolt.Options{})
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
-	r, err := registry.New(t.Context(), s)
+	r, err := registry.New(t.Context(), s, registry.Options{})
 	must(t, err)
 
 	log := logrus.New()

@@ -1,0 +1,3 @@
+package kinds
+
+func serviceKinds() []*Kind { return nil }
