@@ -63,6 +63,9 @@ func setVerb(a *auth.Attributes, r *http.Request, watchPath bool) {
 			a.Verb = "watch"
 		case a.Name == "":
 			a.Verb = "list"
+		case a.Group == "" && a.Resource == "pods" && a.Subresource == "exec":
+			// A WebSocket begins with a GET, and the right to read must not be the right to run commands.
+			a.Verb = "create"
 		default:
 			a.Verb = "get"
 		}

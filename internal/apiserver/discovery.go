@@ -62,6 +62,7 @@ func describe(k *kinds.Kind) discoveryv2.APIResourceDiscovery {
 	}
 	if isPod(k) {
 		add("binding", &metav1.GroupVersionKind{Version: "v1", Kind: "Binding"}, "create")
+		add("exec", &metav1.GroupVersionKind{Version: "v1", Kind: "PodExecOptions"}, "create", "get")
 		add("log", own, "get")
 	}
 	if k.Scale != nil {

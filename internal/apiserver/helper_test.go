@@ -49,6 +49,16 @@ func (echoNode) Logs(_ context.Context, _ *corev1.Pod, options *corev1.PodLogOpt
 	return io.NopCloser(strings.NewReader(string(data))), err
 }
 
+func (echoNode) Exec(w http.ResponseWriter, _ *http.Request, _ *corev1.Pod, options *corev1.PodExecOptions) error {
+	connection, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	fmt.Fprint(connection, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+	return json.NewEncoder(connection).Encode(options)
+}
+
 type api struct {
 	*cluster.Cluster
 	t   *testing.T

@@ -109,6 +109,26 @@ func send(w http.ResponseWriter, code int, contentType string, data []byte) {
 	_, _ = stream{w}.Write(data)
 }
 
+func prefersMinimal(r *http.Request) bool {
+	for preference := range strings.SplitSeq(strings.Join(r.Header.Values("Prefer"), ","), ",") {
+		if strings.EqualFold(strings.TrimSpace(preference), "return=minimal") {
+			return true
+		}
+	}
+	return false
+}
+
+// acknowledge answers a write in the fewest bytes, for heartbeats on metered links.
+func acknowledge(w http.ResponseWriter, resourceVersion string) {
+	header := w.Header()
+	header.Del("Cache-Control")
+	header.Del("X-Content-Type-Options")
+	// Present but empty, or net/http adds its own.
+	header["Date"] = nil
+	header.Set("Etag", strconv.Quote(resourceVersion))
+	w.WriteHeader(http.StatusNoContent)
+}
+
 func sendJSON(w http.ResponseWriter, value any) error {
 	data, err := json.Marshal(value)
 	if err == nil {

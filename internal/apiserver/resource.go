@@ -15,7 +15,7 @@ import (
 	"mini/internal/registry"
 )
 
-// requestTimeout bounds every request but watches and logs, and each write to a client.
+// requestTimeout bounds every request but watches, logs and exec, and each write to a client.
 const requestTimeout = time.Minute
 
 // call is one request for a resource.
@@ -43,6 +43,9 @@ func (s *server) resource(w http.ResponseWriter, r *http.Request) error {
 	}
 	if isPod(c.kind) && c.Subresource == "log" && c.Verb == "get" {
 		return c.logs(r.Context(), s.Nodes)
+	}
+	if isPod(c.kind) && c.Subresource == "exec" && c.Verb == "create" {
+		return c.exec(s.Nodes)
 	}
 	serve, err := c.route()
 	if err != nil {
@@ -95,7 +98,7 @@ func (c *call) route() (func(context.Context) error, error) {
 		served = verbs{"get": c.getScale, "update": c.updateScale, "patch": c.patchScale}
 	case c.Subresource == "binding" && isPod(c.kind):
 		served = verbs{"create": c.bind}
-	case c.Subresource == "log" && isPod(c.kind):
+	case (c.Subresource == "log" || c.Subresource == "exec") && isPod(c.kind):
 	default:
 		return nil, noSuchResource()
 	}

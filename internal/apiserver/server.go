@@ -25,6 +25,8 @@ import (
 // Nodes reaches the node that runs a pod.
 type Nodes interface {
 	Logs(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) (io.ReadCloser, error)
+	// Exec takes over the connection. It gives an error only if it has not begun to answer.
+	Exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod, options *corev1.PodExecOptions) error
 }
 
 // Config is what the handler needs.

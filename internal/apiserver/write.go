@@ -58,6 +58,10 @@ func (c *call) answer(obj registry.Object, created bool, err error) error {
 	if err != nil {
 		return err
 	}
+	if c.Verb == "update" && prefersMinimal(c.r) {
+		acknowledge(c.w, obj.GetResourceVersion())
+		return nil
+	}
 	code := http.StatusOK
 	if created {
 		code = http.StatusCreated

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,4 +23,8 @@ func (n *ownNode) Logs(ctx context.Context, pod *corev1.Pod, options *corev1.Pod
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("node %s is not connected to this server", pod.Spec.NodeName))
 	}
 	return n.agent.Logs(ctx, pod, options)
+}
+
+func (n *ownNode) Exec(http.ResponseWriter, *http.Request, *corev1.Pod, *corev1.PodExecOptions) error {
+	return apierrors.NewServiceUnavailable("this server cannot run commands in containers")
 }
