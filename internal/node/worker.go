@@ -253,7 +253,8 @@ func (w *worker) cleanUp(ctx context.Context) error {
 	a := w.agent
 	w.cancel()
 	// Each time, because the network may have come up since the last.
-	if network := a.network.Load(); network != nil {
+	network := a.network.Load()
+	if network != nil {
 		if err := network.Detach(w.uid); err != nil {
 			return err
 		}
@@ -277,7 +278,8 @@ func (w *worker) cleanUp(ctx context.Context) error {
 		w.removed = true
 	}
 	a.mu.Lock()
-	if w.report.removed = true; w.wanted == nil {
+	// A network that came up meanwhile has found this worker, and counts on it to free the address.
+	if w.report.removed = true; w.wanted == nil && a.network.Load() == network {
 		delete(a.workers, w.uid)
 	}
 	a.mu.Unlock()
