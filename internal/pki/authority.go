@@ -35,7 +35,7 @@ func LoadAuthority(dir, name string) (*Authority, error) {
 		return nil, err
 	}
 	base := filepath.Join(dir, name)
-	certificate, err := readCertificate(base + ".crt")
+	certificate, err := ReadCertificate(base + ".crt")
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func LoadAuthority(dir, name string) (*Authority, error) {
 			NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
 			IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		}
-		if certificate, err = sign(template, key, Pair{template, key}); err != nil {
+		if certificate, err = sign(template, &key.PublicKey, Pair{template, key}); err != nil {
 			return nil, err
 		}
 		err = writeCertificate(base+".crt", certificate)
@@ -73,17 +73,22 @@ func (a *Authority) LoadClient(dir, name, user string, groups ...string) (Pair, 
 			return Pair{}, err
 		}
 	}
-	certificate, err := readCertificate(base + ".crt")
+	certificate, err := ReadCertificate(base + ".crt")
 	if err == nil && key.PublicKey.Equal(certificate.PublicKey) && certificate.CheckSignatureFrom(a.Certificate) == nil &&
 		time.Until(certificate.NotAfter) > clientLifetime/2 {
 		return Pair{certificate, key}, nil
 	}
-	template := leafTemplate(x509.ExtKeyUsageClientAuth, clientLifetime)
-	template.Subject = pkix.Name{CommonName: user, Organization: groups}
-	if certificate, err = sign(template, key, a.Pair); err != nil {
+	if certificate, err = a.IssueClient(pkix.Name{CommonName: user, Organization: groups}, &key.PublicKey, clientLifetime); err != nil {
 		return Pair{}, err
 	}
 	return Pair{certificate, key}, writeCertificate(base+".crt", certificate)
+}
+
+// IssueClient signs a client's certificate.
+func (a *Authority) IssueClient(subject pkix.Name, key *ecdsa.PublicKey, lifetime time.Duration) (*x509.Certificate, error) {
+	template := leafTemplate(x509.ExtKeyUsageClientAuth, lifetime)
+	template.Subject = subject
+	return sign(template, key, a.Pair)
 }
 
 func leafTemplate(usage x509.ExtKeyUsage, lifetime time.Duration) *x509.Certificate {
@@ -98,8 +103,8 @@ func leafTemplate(usage x509.ExtKeyUsage, lifetime time.Duration) *x509.Certific
 	}
 }
 
-func sign(template *x509.Certificate, key *ecdsa.PrivateKey, signer Pair) (*x509.Certificate, error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, signer.Certificate, key.Public(), signer.Key)
+func sign(template *x509.Certificate, key *ecdsa.PublicKey, signer Pair) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Certificate, key, signer.Key)
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate for %s: %w", template.Subject.CommonName, err)
 	}

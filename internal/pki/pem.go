@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"mini/internal/atomicfile"
@@ -43,7 +44,17 @@ func writeCertificate(path string, certificate *x509.Certificate) error {
 
 func readKey(path string) (*ecdsa.PrivateKey, error) { return readPEM(path, x509.ParseECPrivateKey) }
 
-func readCertificate(path string) (*x509.Certificate, error) {
+// LoadKey reads a key, and makes it if it is not there.
+func LoadKey(path string) (*ecdsa.PrivateKey, error) {
+	key, err := readKey(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return createKey(path)
+	}
+	return key, err
+}
+
+// ReadCertificate reads the first certificate in a PEM file.
+func ReadCertificate(path string) (*x509.Certificate, error) {
 	return readPEM(path, x509.ParseCertificate)
 }
 

@@ -54,10 +54,11 @@ func (s *Serving) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, 
 	}
 	template := leafTemplate(x509.ExtKeyUsageServerAuth, servingLifetime)
 	template.Subject.CommonName, template.DNSNames, template.IPAddresses = "mini", s.names, s.addresses
-	leaf, err := sign(template, key, s.authority.Pair)
+	leaf, err := sign(template, &key.PublicKey, s.authority.Pair)
 	if err != nil {
 		return nil, err
 	}
-	s.current = &tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf}
+	// The authority goes along for agents that know only its hash.
+	s.current = &tls.Certificate{Certificate: [][]byte{leaf.Raw, s.authority.Certificate.Raw}, PrivateKey: key, Leaf: leaf}
 	return s.current, nil
 }

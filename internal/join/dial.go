@@ -1,0 +1,59 @@
+package join
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+const (
+	// connectTimeout is short, because a lost SYN is repeated ever more slowly.
+	connectTimeout   = 5 * time.Second
+	handshakeTimeout = 20 * time.Second
+)
+
+// errOtherAuthority means that something answers, but not the expected server.
+var errOtherAuthority = errors.New("the server's certificate authority (CA) is not the expected one")
+
+// Dial connects to the server as this node. It is for tunnel.Link's field of that name.
+func (m *Member) Dial(ctx context.Context, protocol string) (*tls.Conn, error) {
+	m.mu.Lock()
+	identity, authority := tls.Certificate{Certificate: [][]byte{m.certificate.Raw}, PrivateKey: m.key}, m.authority
+	m.mu.Unlock()
+	return dial(ctx, m.server, &tls.Config{
+		NextProtos: []string{protocol}, Certificates: []tls.Certificate{identity},
+		VerifyConnection: func(session tls.ConnectionState) error { return checkServer(session.PeerCertificates[0], authority) },
+	})
+}
+
+// dial leaves the check of the server to config.VerifyConnection.
+func dial(ctx context.Context, server string, config *tls.Config) (*tls.Conn, error) {
+	plain, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", server)
+	if err != nil {
+		return nil, err
+	}
+	config.MinVersion, config.InsecureSkipVerify = tls.VersionTLS13, true
+	config.ServerName, _, _ = net.SplitHostPort(server)
+	conn := tls.Client(plain, config)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = plain.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// checkServer asks only whether the authority signed the certificate. It signs none but the
+// server's, so names add nothing, and would keep out an agent that comes through a forwarded
+// port. Nor do times, which would keep out one whose clock is wrong.
+func checkServer(leaf, authority *x509.Certificate) error {
+	if err := leaf.CheckSignatureFrom(authority); err != nil {
+		return fmt.Errorf("%w: it did not sign the server's certificate", errOtherAuthority)
+	}
+	return nil
+}

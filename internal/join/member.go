@@ -1,0 +1,160 @@
+package join
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"mini/internal/atomicfile"
+	"mini/internal/pki"
+	"mini/internal/tunnel"
+)
+
+// What a node keeps of its membership, in its folder. The certificate is written last.
+const (
+	keyFile         = "client-node.key"
+	certificateFile = "client-node.crt"
+	authorityFile   = "server-ca.crt"
+	settingsFile    = "settings.json"
+)
+
+var (
+	// ErrRevoked means that the server no longer takes this machine for a node.
+	ErrRevoked = errors.New("the server refuses this node")
+	// ErrNewSettings means that what was set up by the old Settings has to be set up again.
+	ErrNewSettings = errors.New("the cluster's settings have changed")
+)
+
+// Member is the agent's side of joining: a machine's identity in a cluster.
+type Member struct {
+	dir, name, server string
+	log               logrus.FieldLogger
+	key               *ecdsa.PrivateKey
+
+	mu sync.Mutex
+	// certificate is nil until the machine has joined under its present name.
+	certificate, authority *x509.Certificate
+	settings               Settings
+}
+
+// Open reads a node's identity from dir, or makes the key for one. server is a host and port.
+func Open(dir, name, server string, log logrus.FieldLogger) (m *Member, err error) {
+	m = &Member{dir: dir, name: name, server: server, log: log}
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if m.key, err = pki.LoadKey(filepath.Join(dir, keyFile)); err != nil {
+		return nil, fmt.Errorf("%w; or remove it, delete the Node and join again", err)
+	}
+	// The rest can be had again by the holder of the key, so what is damaged counts as missing.
+	certificate, certificateErr := pki.ReadCertificate(filepath.Join(dir, certificateFile))
+	authority, authorityErr := pki.ReadCertificate(filepath.Join(dir, authorityFile))
+	settings, settingsErr := os.ReadFile(filepath.Join(dir, settingsFile))
+	if errors.Join(certificateErr, authorityErr, settingsErr) == nil && json.Unmarshal(settings, &m.settings) == nil &&
+		certificate.Subject.CommonName == userPrefix+name && m.key.PublicKey.Equal(certificate.PublicKey) {
+		m.certificate, m.authority = certificate, authority
+	}
+	return m, nil
+}
+
+// Settings are those that the server last gave.
+func (m *Member) Settings() Settings {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.settings
+}
+
+// Greet is for tunnel.Link's field of that name. It takes on a renewed certificate and new settings.
+func (m *Member) Greet(ctx context.Context, server http.RoundTripper) error {
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.server+helloPath, nil)
+	if err != nil {
+		return err
+	}
+	answer, err := readGreeting(server.RoundTrip(request)) //nolint:bodyclose // readGreeting closes it
+	if refused, isRefusal := errors.AsType[*refusal](err); isRefusal && refused.code == http.StatusUnauthorized {
+		return fmt.Errorf("%w: %w", ErrRevoked, err)
+	}
+	if err != nil {
+		return err
+	}
+	changed := !reflect.DeepEqual(answer.Settings, m.Settings())
+	if !changed && answer.Certificate == nil {
+		return nil
+	}
+	if err := m.adopt(answer, m.authority); err != nil {
+		return err
+	}
+	// On a full disk they are in force all the same, and the server gives them again next time.
+	if err := m.save(); err != nil {
+		m.log.Warn(err)
+	}
+	if changed {
+		return ErrNewSettings
+	}
+	return tunnel.ErrReconnect
+}
+
+func readGreeting(response *http.Response, err error) (*greeting, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		// It may come from anyone, and goes to a terminal.
+		text := strings.Join(strings.FieldsFunc(string(body[:min(len(body), 500)]), func(r rune) bool { return r <= ' ' || r > '~' }), " ")
+		return nil, &refusal{response.StatusCode, text}
+	}
+	answer := &greeting{}
+	if json.Unmarshal(body, answer) != nil || !answer.Settings.ClusterCIDR.IsValid() {
+		return nil, refuse(http.StatusNotFound, "the answer is not a mini server's")
+	}
+	return answer, nil
+}
+
+func (m *Member) adopt(answer *greeting, authority *x509.Certificate) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if answer.Certificate != nil || m.certificate == nil {
+		certificate, err := x509.ParseCertificate(answer.Certificate)
+		if err != nil {
+			return fmt.Errorf("read the certificate from the server: %w", err)
+		}
+		m.certificate = certificate
+	}
+	m.authority, m.settings = authority, answer.Settings
+	return nil
+}
+
+func (m *Member) save() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	settings, err := json.MarshalIndent(m.settings, "", "  ")
+	if err == nil {
+		err = atomicfile.Write(filepath.Join(m.dir, settingsFile), append(settings, '\n'), 0o644)
+	}
+	if err == nil {
+		err = atomicfile.Write(filepath.Join(m.dir, authorityFile), pki.EncodeCertificate(m.authority), 0o644)
+	}
+	if err == nil {
+		err = atomicfile.Write(filepath.Join(m.dir, certificateFile), pki.EncodeCertificate(m.certificate), 0o644)
+	}
+	return err
+}

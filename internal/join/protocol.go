@@ -1,0 +1,47 @@
+package join
+
+import (
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// The agents' own routes. Bodies are JSON, and a refusal is a line of text. Agents and servers of
+// different releases meet here, so fields may be added but never changed.
+const (
+	joinPath  = "/mini/v1/join"
+	helloPath = "/mini/v1/hello"
+
+	agentSide  = "agent"
+	serverSide = "server"
+)
+
+// joinRequest is POSTed to joinPath, over TLS 1.3.
+type joinRequest struct {
+	Name   string         `json:"name"`
+	Taints []corev1.Taint `json:"taints,omitempty"`
+	// PublicKey is in PKIX form.
+	PublicKey []byte `json:"publicKey"`
+	// TokenID is empty for the server's own token.
+	TokenID string `json:"tokenID,omitempty"`
+	Proof   []byte `json:"proof"`
+}
+
+// greeting answers a join, and a GET of helloPath with a node's certificate.
+type greeting struct {
+	Settings Settings `json:"settings"`
+	// Certificate, in DER form, is the node's from now on. A hello has one only when it is due.
+	Certificate []byte `json:"certificate,omitempty"`
+	Proof       []byte `json:"proof,omitempty"`
+}
+
+// Settings are what the server decides for all nodes.
+type Settings struct {
+	ClusterCIDR   netip.Prefix `json:"clusterCIDR"`
+	ServiceCIDR   netip.Prefix `json:"serviceCIDR"`
+	ClusterDNS    netip.Addr   `json:"clusterDNS"`
+	ClusterDomain string       `json:"clusterDomain"`
+	Overlay       string       `json:"overlay"`
+	// DNSForwards are as given to --dns-forward.
+	DNSForwards []string `json:"dnsForwards,omitempty"`
+}

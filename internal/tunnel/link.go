@@ -1,0 +1,163 @@
+package tunnel
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+)
+
+const (
+	firstPause = 200 * time.Millisecond
+	lastPause  = 10 * time.Second
+	// A heartbeat is answered every 10 s, so on a live link there is never a ping to pay for.
+	silenceBeforePing = 15 * time.Second
+	pingTimeout       = 10 * time.Second
+)
+
+// Link is an agent's one connection to its server, made again whenever it breaks. As a
+// RoundTripper it waits for the connection, so that work resumes the moment that is back.
+type Link struct {
+	// Address is the server's host and port.
+	Address string
+	// Dial connects to the server, offering one application protocol.
+	Dial func(ctx context.Context, protocol string) (*tls.Conn, error)
+	// Greet runs on each new connection before anything else does, and again whenever the server
+	// ends the wait for tickets. After its error the connection is replaced.
+	Greet func(ctx context.Context, server http.RoundTripper) error
+	Log   logrus.FieldLogger
+
+	mu   sync.Mutex
+	conn *http.ClientConn
+	// changed closes when conn does.
+	changed chan struct{}
+}
+
+// Run keeps the link up, and has handler serve the server's calls, until ctx ends.
+func (l *Link) Run(ctx context.Context, handler http.Handler) {
+	calls := serveCalls(ctx, handler)
+	complained := false
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		var since time.Time
+		err := l.connect(ctx, calls, func() {
+			if since = time.Now(); complained {
+				l.Log.WithField("server", l.Address).Info("the server can be reached again")
+			}
+			complained = false
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		if !since.IsZero() && time.Since(since) > lastPause {
+			pause = firstPause
+		}
+		// A connection that ends is worth a line only if the next one fails too.
+		if since.IsZero() && !complained && !errors.Is(err, ErrReconnect) {
+			complained = true
+			l.Log.WithField("server", l.Address).WithError(err).Warn("cannot reach the server; pods go on running, and mini keeps trying")
+		}
+		if !Pause(ctx, pause) {
+			return
+		}
+	}
+}
+
+// ErrReconnect is Greet's way of asking for a new connection when nothing is wrong.
+var ErrReconnect = errors.New("the connection is to be replaced")
+
+// Pause waits for between half and all of a time, so that agents that lost their server together
+// do not come back together. It reports whether ctx has lasted.
+func Pause(ctx context.Context, longest time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(longest/2 + rand.N(longest/2)):
+		return true
+	}
+}
+
+// connect uses one connection until it fails.
+func (l *Link) connect(ctx context.Context, calls *callListener, up func()) error {
+	transport := &http.Transport{
+		DialTLSContext:    func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Dial(ctx, "h2") },
+		ForceAttemptHTTP2: true, DisableCompression: true,
+		HTTP2: &http.HTTP2Config{SendPingTimeout: silenceBeforePing, PingTimeout: pingTimeout},
+	}
+	conn, err := transport.NewClientConn(ctx, "https", l.Address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer l.use(nil)
+	up = sync.OnceFunc(up)
+	for {
+		if err := l.Greet(ctx, conn); err != nil {
+			return err
+		}
+		l.use(conn)
+		up()
+		if err := l.awaitTickets(ctx, conn, calls); err != nil {
+			return err
+		}
+		if !Pause(ctx, firstPause) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (l *Link) awaitTickets(ctx context.Context, server http.RoundTripper, calls *callListener) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+l.Address+Path, nil)
+	if err != nil {
+		return err
+	}
+	response, err := server.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the server answers %s", response.Status)
+	}
+	tickets := bufio.NewScanner(response.Body)
+	for tickets.Scan() {
+		go l.redeem(ctx, tickets.Text(), calls)
+	}
+	return tickets.Err()
+}
+
+func (l *Link) use(conn *http.ClientConn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn = conn; l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// RoundTrip implements http.RoundTripper.
+func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
+	for {
+		l.mu.Lock()
+		if l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		conn, changed := l.conn, l.changed
+		l.mu.Unlock()
+		if conn != nil && conn.Err() == nil {
+			return conn.RoundTrip(request)
+		}
+		select {
+		case <-changed:
+		case <-request.Context().Done():
+			return nil, errors.New("the server is out of reach")
+		}
+	}
+}
