@@ -71,6 +71,7 @@ func setVerb(a *auth.Attributes, r *http.Request, watchPath bool) {
 		}
 		// A list of one name needs no more rights than that name.
 		if selector, err := fields.ParseSelector(query.Get("fieldSelector")); err == nil && a.Name == "" {
+			a.Fields = selector
 			a.Name, _ = selector.RequiresExactMatch("metadata.name")
 		}
 	default:

@@ -13,14 +13,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 
+	"mini/internal/auth/token"
 	"mini/internal/kinds"
 )
 
 const aggregatedMediaType = runtime.ContentTypeJSON + ";g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
+// served gives the kinds that are stored, and those that are only asked.
+func (s *server) served() []*kinds.Kind {
+	stored, _ := s.Registry.Kinds()
+	return slices.Concat(stored, s.reviews)
+}
+
 // catalogue describes all that is served, the core group first. Every form of discovery is made from it.
 func (s *server) catalogue() []discoveryv2.APIGroupDiscovery {
-	served, _ := s.Registry.Kinds()
+	served := s.served()
 	var groups []discoveryv2.APIGroupDiscovery
 	for _, k := range served {
 		group := findOrAdd(&groups, discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: k.GVK.Group}},
@@ -54,6 +61,9 @@ func describe(k *kinds.Kind) discoveryv2.APIResourceDiscovery {
 	if k.Namespaced {
 		resource.Scope = discoveryv2.ScopeNamespace
 	}
+	if kinds.IsReview(k) {
+		resource.Verbs = []string{"create"}
+	}
 	if isNamespace(k) {
 		resource.Verbs = slices.DeleteFunc(resource.Verbs, func(verb string) bool { return verb == "deletecollection" })
 	}
@@ -64,6 +74,9 @@ func describe(k *kinds.Kind) discoveryv2.APIResourceDiscovery {
 		add("binding", &metav1.GroupVersionKind{Version: "v1", Kind: "Binding"}, "create")
 		add("exec", &metav1.GroupVersionKind{Version: "v1", Kind: "PodExecOptions"}, "create", "get")
 		add("log", own, "get")
+	}
+	if isServiceAccount(k) {
+		add("token", &metav1.GroupVersionKind{Group: "authentication.k8s.io", Version: "v1", Kind: "TokenRequest"}, "create")
 	}
 	if k.Scale != nil {
 		add("scale", &metav1.GroupVersionKind{Group: "autoscaling", Version: "v1", Kind: "Scale"}, "get", "patch", "update")
@@ -174,7 +187,7 @@ func plainResources(gv schema.GroupVersion, resources []discoveryv2.APIResourceD
 
 // groupVersions gives all that are served, by their path without the leading slash.
 func (s *server) groupVersions() map[string]schema.GroupVersion {
-	served, _ := s.Registry.Kinds()
+	served := s.served()
 	paths := map[string]schema.GroupVersion{}
 	for _, k := range served {
 		prefix := "apis/"
@@ -187,7 +200,9 @@ func (s *server) groupVersions() map[string]schema.GroupVersion {
 }
 
 func (s *server) rootPaths(w http.ResponseWriter, _ *http.Request) error {
-	paths := []string{"/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"}
+	paths := []string{
+		"/.well-known/openid-configuration", "/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", token.KeySetPath, "/readyz", "/version",
+	}
 	for path := range s.groupVersions() {
 		paths = append(paths, "/"+path)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func (s *server) openAPIIndex(w http.ResponseWriter, _ *http.Request) error {
-	served, _ := s.Registry.Kinds()
+	served := s.served()
 	paths := map[string]any{}
 	for path, gv := range s.groupVersions() {
 		paths[path] = map[string]string{"serverRelativeURL": "/openapi/v3/" + path + "?hash=" + openapi.Hash(gv, served)}
@@ -27,7 +27,7 @@ func (s *server) openAPIV3(w http.ResponseWriter, r *http.Request) error {
 	if !slices.Contains(slices.Collect(maps.Values(s.groupVersions())), gv) {
 		return noSuchResource()
 	}
-	served, _ := s.Registry.Kinds()
+	served := s.served()
 	hash := openapi.Hash(gv, served)
 	if r.URL.Query().Get("hash") == hash {
 		w.Header().Set("Cache-Control", "public, immutable, max-age=31536000")
@@ -45,7 +45,7 @@ func (s *server) openAPIV3(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *server) openAPIV2(w http.ResponseWriter, r *http.Request) error {
-	served, _ := s.Registry.Kinds()
+	served := s.served()
 	build, contentType := openapi.DocumentV2, runtime.ContentTypeJSON
 	// Not parsed, because client-go's spelling of this type has an "@" that no media type may have.
 	if strings.Contains(r.Header.Get("Accept"), "application/com.github.proto-openapi.spec.v2") {

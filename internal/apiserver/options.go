@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"mini/internal/auth"
 	"mini/internal/registry"
 )
 
@@ -32,6 +33,16 @@ func (c *call) writeOptions() (registry.WriteOptions, error) {
 	options := registry.WriteOptions{Subresource: c.Subresource, DryRun: len(given.DryRun) > 0, FieldManager: given.FieldManager, Warn: c.warn}
 	if options.FieldManager == "" {
 		options.FieldManager = managerOf(c.r.UserAgent())
+	}
+	user := auth.UserOf(c.r.Context())
+	if _, isNode := user.Node(); isNode && types.PatchType(c.contentType()) != types.ApplyYAMLPatchType {
+		// Tracking would cost time at each heartbeat, and bytes on every node's link.
+		options.FieldManager = ""
+	}
+	options.BeforeCreate = func() error {
+		creation := c.Attributes
+		creation.Verb = "create"
+		return c.server.authorize(c.r.Context(), user, creation)
 	}
 	kind := strings.ToUpper(c.Verb[:1]) + c.Verb[1:] + "Options"
 	return options, invalidOptions(kind, metavalidation.ValidateCreateOptions(&given))

@@ -21,6 +21,7 @@ const requestTimeout = time.Minute
 // call is one request for a resource.
 type call struct {
 	auth.Attributes
+	server   *server
 	registry *registry.Registry
 	kind     *kinds.Kind
 	w        http.ResponseWriter
@@ -33,11 +34,11 @@ type call struct {
 // resource routes a request for objects. Kinds come and go at run time, so the route is looked
 // up in the registry rather than in the router.
 func (s *server) resource(w http.ResponseWriter, r *http.Request) error {
-	c := &call{Attributes: attributes(r), registry: s.Registry, w: w, r: r, query: r.URL.Query(), warn: warner(w)}
+	c := &call{Attributes: attributes(r), server: s, registry: s.Registry, w: w, r: r, query: r.URL.Query(), warn: warner(w)}
 	if c.Group == "" && c.Resource == "bindings" && c.Name == "" {
 		c.Resource, c.Subresource = "pods", "binding"
 	}
-	c.kind = s.Registry.Kind(schema.GroupResource{Group: c.Group, Resource: c.Resource})
+	c.kind = s.kind(schema.GroupResource{Group: c.Group, Resource: c.Resource})
 	if c.kind == nil || c.kind.GVK.Version != c.Version || !c.scopeFits() {
 		return noSuchResource()
 	}
@@ -62,6 +63,19 @@ func (s *server) resource(w http.ResponseWriter, r *http.Request) error {
 	return serve(ctx)
 }
 
+func (s *server) kind(resource schema.GroupResource) *kinds.Kind {
+	for _, k := range s.reviews {
+		if k.GroupResource() == resource {
+			return k
+		}
+	}
+	return s.Registry.Kind(resource)
+}
+
+func isServiceAccount(k *kinds.Kind) bool {
+	return k.GroupResource() == corev1.Resource("serviceaccounts")
+}
+
 func isPod(k *kinds.Kind) bool { return k.GroupResource() == corev1.Resource("pods") }
 
 func isNamespace(k *kinds.Kind) bool { return k.GroupResource() == corev1.Resource("namespaces") }
@@ -84,6 +98,11 @@ func (c *call) route() (func(context.Context) error, error) {
 	var served verbs
 	_, isPart := c.kind.Parts[c.Subresource]
 	switch {
+	case kinds.IsReview(c.kind):
+		if c.Name != "" || c.kind.Namespaced && c.Namespace == "" {
+			return nil, noSuchResource()
+		}
+		served = verbs{"create": c.review}
 	case c.Subresource == "" && (c.Verb == "list" || c.Verb == "watch" || c.kind.Namespaced && c.Namespace == ""):
 		served = verbs{"list": c.list, "watch": c.watch}
 	case c.Subresource == "" && c.Name == "" && isNamespace(c.kind):
@@ -96,6 +115,8 @@ func (c *call) route() (func(context.Context) error, error) {
 		served = verbs{"get": c.get, "update": c.update, "patch": c.patch}
 	case c.Subresource == "scale" && c.kind.Scale != nil:
 		served = verbs{"get": c.getScale, "update": c.updateScale, "patch": c.patchScale}
+	case c.Subresource == "token" && isServiceAccount(c.kind):
+		served = verbs{"create": c.issueToken}
 	case c.Subresource == "binding" && isPod(c.kind):
 		served = verbs{"create": c.bind}
 	case (c.Subresource == "log" || c.Subresource == "exec") && isPod(c.kind):

@@ -8,16 +8,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/gorilla/mux"
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"mini/internal/auth"
+	"mini/internal/auth/token"
+	"mini/internal/kinds"
 	"mini/internal/reconcile"
 	"mini/internal/registry"
 )
@@ -34,6 +32,7 @@ type Config struct {
 	Registry      *registry.Registry
 	Authenticator auth.Authenticator
 	Authorizer    auth.Authorizer
+	Tokens        *token.Issuer
 	Nodes         Nodes
 	// Loops gives the state of the control plane, for /readyz.
 	Loops func() []reconcile.Status
@@ -42,7 +41,8 @@ type Config struct {
 
 type server struct {
 	Config
-	faults *reconcile.Health
+	faults  *reconcile.Health
+	reviews []*kinds.Kind
 }
 
 // handler answers a request, or gives the error to answer it with.
@@ -50,23 +50,25 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 
 // New gives the handler of the whole API.
 func New(config Config) http.Handler {
-	s := &server{Config: config, faults: reconcile.NewHealth("api", config.Log)}
+	s := &server{Config: config, faults: reconcile.NewHealth("api", config.Log), reviews: kinds.Reviews()}
 	router := mux.NewRouter().SkipClean(true)
 	// Nothing but health and version is open to strangers.
 	router.Handle("/{probe:healthz|livez|readyz}{check:(?:/.*)?}", s.serve(readOnly(s.health)))
 	router.Handle("/version{slash:/?}", s.serve(readOnly(serveVersion)))
 
 	for path, h := range map[string]handler{
-		"/":                                  s.rootPaths,
-		"/api{slash:/?}":                     s.legacyVersions,
-		"/api/{version}{slash:/?}":           s.resourceList,
-		"/apis{slash:/?}":                    s.groupList,
-		"/apis/{group}{slash:/?}":            s.group,
-		"/apis/{group}/{version}{slash:/?}":  s.resourceList,
-		"/openapi/v2":                        s.openAPIV2,
-		"/openapi/v3{slash:/?}":              s.openAPIIndex,
-		"/openapi/v3/api/{version}":          s.openAPIV3,
-		"/openapi/v3/apis/{group}/{version}": s.openAPIV3,
+		"/":                                           s.rootPaths,
+		"/api{slash:/?}":                              s.legacyVersions,
+		"/api/{version}{slash:/?}":                    s.resourceList,
+		"/apis{slash:/?}":                             s.groupList,
+		"/apis/{group}{slash:/?}":                     s.group,
+		"/apis/{group}/{version}{slash:/?}":           s.resourceList,
+		"/openapi/v2":                                 s.openAPIV2,
+		"/openapi/v3{slash:/?}":                       s.openAPIIndex,
+		"/openapi/v3/api/{version}":                   s.openAPIV3,
+		"/openapi/v3/apis/{group}/{version}":          s.openAPIV3,
+		"/.well-known/openid-configuration{slash:/?}": openIDConfiguration,
+		token.KeySetPath + "{slash:/?}":               s.keySet,
 	} {
 		router.Handle(path, s.serve(s.guard(readOnly(h))))
 	}
@@ -93,39 +95,6 @@ func (s *server) serve(h handler) http.Handler {
 		}
 		writeStatus(w, r, status)
 	})
-}
-
-// guard lets a request through only if its sender is known and allowed.
-func (s *server) guard(next handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		user, err := s.Authenticator.Authenticate(r)
-		if err != nil {
-			return apierrors.NewUnauthorized("Unauthorized")
-		}
-		// Acting for another user is not served. To ignore the wish would act with the caller's own rights.
-		for name := range r.Header {
-			if strings.HasPrefix(name, "Impersonate-") {
-				return registry.Failure(http.StatusForbidden, metav1.StatusReasonForbidden, "this server does not let one user act as another")
-			}
-		}
-		if asked := attributes(r); !s.Authorizer.Allows(r.Context(), user, asked) {
-			return forbidden(user, asked)
-		}
-		return next(w, r)
-	}
-}
-
-func forbidden(user *auth.User, a auth.Attributes) error {
-	if a.Resource == "" {
-		return apierrors.NewForbidden(schema.GroupResource{}, "", fmt.Errorf("User %q cannot %s path %q", user.Name, a.Verb, a.Path)) //nolint:staticcheck // tools match on these words
-	}
-	scope := "at the cluster scope"
-	if a.Namespace != "" {
-		scope = fmt.Sprintf("in the namespace %q", a.Namespace)
-	}
-	return apierrors.NewForbidden(schema.GroupResource{Group: a.Group, Resource: a.Resource}, a.Name,
-		fmt.Errorf("User %q cannot %s resource %q in API group %q %s", //nolint:staticcheck // tools match on these words
-			user.Name, a.Verb, strings.TrimSuffix(a.Resource+"/"+a.Subresource, "/"), a.Group, scope))
 }
 
 func readOnly(next handler) handler {

@@ -13,32 +13,9 @@ import (
 	"time"
 )
 
-// Groups with a fixed meaning.
-const (
-	GroupMasters       = "system:masters"
-	GroupAuthenticated = "system:authenticated"
-)
-
-// User is a caller whose identity has been checked.
-type User struct {
-	Name   string
-	Groups []string
-}
-
-// Attributes say what a request asks for. Resource is empty for a path such as /version.
-type Attributes struct {
-	Verb, Path                                             string
-	Group, Version, Resource, Subresource, Namespace, Name string
-}
-
 // Authenticator finds out who sent a request.
 type Authenticator interface {
 	Authenticate(r *http.Request) (*User, error)
-}
-
-// Authorizer decides whether a user may do something.
-type Authorizer interface {
-	Allows(ctx context.Context, user *User, a Attributes) bool
 }
 
 // Certificates authenticates by a client certificate that the authority has signed. The
@@ -87,12 +64,4 @@ type connection struct {
 // ConnContext is for http.Server's field of that name.
 func ConnContext(ctx context.Context, _ net.Conn) context.Context {
 	return context.WithValue(ctx, connectionKey{}, &connection{})
-}
-
-// MastersOnly lets the members of system:masters do everything, and others nothing.
-type MastersOnly struct{}
-
-// Allows implements Authorizer.
-func (MastersOnly) Allows(_ context.Context, user *User, _ Attributes) bool {
-	return slices.Contains(user.Groups, GroupMasters)
 }

@@ -214,6 +214,11 @@ func TestRows(t *testing.T) {
 		"Lease":          "Name=rich Holder=me Age=10m",
 		"Deployment":     "Name=rich Ready=0/3 Up-to-date=0 Available=0 Age=10m +Containers=web +Images=nginx +Selector=app=web,track notin (canary)",
 		"ReplicaSet":     "Name=rich Desired=0 Current=0 Ready=0 Age=10m +Containers=web +Images=nginx +Selector=app=web",
+
+		"Role":               "Name=system:rich Created At=2026-01-01T00:00:00Z",
+		"ClusterRole":        "Name=system:rich Created At=2026-01-01T00:00:00Z",
+		"RoleBinding":        "Name=system:rich Role=Role/system:rich Age=10m +Users=ann, bo +Groups=ops +ServiceAccounts=/rich",
+		"ClusterRoleBinding": "Name=system:rich Role=ClusterRole/view Age=10m +Users= +Groups= +ServiceAccounts=default/rich",
 	}
 	for _, k := range Builtin() {
 		obj := created(t, k, edits{"metadata/creationTimestamp": "2026-01-01T00:00:00Z", "metadata/labels": edits{"node-role.kubernetes.io/edge": ""}})

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -21,9 +22,11 @@ type WriteOptions struct {
 	// Subresource names one of the kind's parts, or "scale".
 	Subresource string
 	DryRun      bool
-	// FieldManager is recorded as the owner of the fields that the write sets. The loops leave
-	// it empty: tracking costs more than the rest of a write.
+	// FieldManager is recorded as the owner of the fields that the write sets. Loops and nodes
+	// leave it empty, and the record as it was: tracking costs more than the rest of a write.
 	FieldManager string
+	// BeforeCreate, if set, can refuse an update or an apply that turns out to be a creation.
+	BeforeCreate func() error
 	// Warn, if set, receives warnings for the user.
 	Warn func(message string)
 }
@@ -56,10 +59,13 @@ func (r *Registry) receive(k *kinds.Kind, obj, old Object, options WriteOptions)
 	if k.Default != nil {
 		k.Default(obj)
 	}
-	if options.FieldManager == "" {
-		return nil
+	if options.FieldManager != "" {
+		return r.managers.track(k, obj, old, options)
 	}
-	return r.managers.track(k, obj, old, options)
+	if old != nil {
+		obj.SetManagedFields(slices.Clone(old.GetManagedFields()))
+	}
+	return nil
 }
 
 func (r *Registry) create(ctx context.Context, k *kinds.Kind, received Object, options WriteOptions) (Object, error) {

@@ -36,7 +36,7 @@ func claimTerm(claim string) string       { return "c:" + claim }
 func ownerTerm(uid types.UID) string      { return "o:" + string(uid) }
 
 func terms(k *kinds.Kind, obj Object) []string {
-	all := claimTerms(k, obj)
+	all := append(claimTerms(k, obj), subjectTerms(obj)...)
 	for name, value := range obj.GetLabels() {
 		all = append(all, labelTerm(name, value))
 	}

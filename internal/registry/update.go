@@ -68,6 +68,11 @@ func (r *Registry) update(ctx context.Context, e edit) (updated Object, created 
 	for {
 		old, err := r.load(ctx, e.kind, e.namespace, e.name)
 		if apierrors.IsNotFound(err) && e.mayCreate {
+			if e.options.BeforeCreate != nil {
+				if err := e.options.BeforeCreate(); err != nil {
+					return nil, false, err
+				}
+			}
 			obj, err := e.next(nil)
 			if err == nil {
 				obj, err = r.create(ctx, e.kind, obj, e.options)

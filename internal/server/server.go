@@ -15,6 +15,7 @@ import (
 	"mini/internal/client"
 	"mini/internal/controller/namespace"
 	"mini/internal/datadir"
+	"mini/internal/pki"
 	"mini/internal/reconcile"
 	"mini/internal/registry"
 	"mini/internal/store/bolt"
@@ -61,6 +62,10 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 	if err != nil {
 		return dir.Explain(err)
 	}
+	access, err := newAccess(dir, objects, pki.EncodeCertificate(keys.serverCA.Certificate), auth.Certificates{Authority: keys.clientCA.Certificate})
+	if err != nil {
+		return err
+	}
 	api := client.Local(objects)
 
 	nodes := &ownNode{name: config.Node.Name}
@@ -82,6 +87,7 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 	defer loops.Wait()
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
+	access.start(ctx, loops, api, log)
 	startControlPlane(ctx, loops, api, config)
 	if nodes.agent != nil {
 		nodes.agent.Start(ctx, loops)
@@ -91,6 +97,6 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 	defer log.Info("mini is stopping; containers go on running")
 	return serve(ctx, listener, keys, log, apiserver.New(apiserver.Config{
 		Registry: objects, Nodes: nodes, Loops: loops.Statuses, Log: log,
-		Authenticator: auth.Certificates{Authority: keys.clientCA.Certificate}, Authorizer: auth.MastersOnly{},
+		Authenticator: access.authenticator, Authorizer: access.authorizer, Tokens: access.tokens,
 	}))
 }

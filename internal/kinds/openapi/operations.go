@@ -132,6 +132,9 @@ func operationsOf(k *kinds.Kind, subject model) []operation {
 		ops = append(ops, collection.list())
 		collection = route{prefix + "/namespaces/{namespace}/" + k.Resource, group, "Namespaced" + k.GVK.Kind, subject}
 	}
+	if kinds.IsReview(k) {
+		return []operation{collection.write("post", "create")}
+	}
 	ops = append(ops, collection.list(), collection.write("post", "create"))
 	if k.GroupResource().String() != "namespaces" {
 		all := route{collection.path, group, "Collection" + collection.noun, subject}.delete("deletecollection")

@@ -231,3 +231,26 @@ action: Pull
 reason: Pulled
 type: Normal
 message: done
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: "system:rich"}
+rules: [{apiGroups: [""], resources: [pods], resourceNames: [one], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "system:rich"}
+rules: [{nonResourceURLs: [/metrics], verbs: [get]}]
+aggregationRule: {clusterRoleSelectors: [{matchLabels: {part: rich}}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "system:rich"}
+roleRef: {kind: Role, name: "system:rich"}
+subjects: [{kind: User, name: ann}, {kind: User, name: bo}, {kind: Group, name: ops}, {kind: ServiceAccount, name: rich}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "system:rich"}
+roleRef: {kind: ClusterRole, name: view}
+subjects: [{kind: ServiceAccount, namespace: default, name: rich}]

@@ -1,0 +1,99 @@
+// Package nodes says what a node may do: what its own pods need, and nothing that would let a
+// stolen machine reach further.
+package nodes
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"mini/internal/auth"
+	"mini/internal/registry"
+)
+
+const nodeNameField = "spec.nodeName"
+
+// Authorizer judges a node's request by its URL. Restrict judges the content of its writes.
+type Authorizer struct{ Registry *registry.Registry }
+
+// Allows implements auth.Authorizer.
+func (z Authorizer) Allows(ctx context.Context, user *auth.User, a auth.Attributes) bool {
+	node, isNode := user.Node()
+	if !isNode {
+		return false
+	}
+	is := func(verbs ...string) bool { return slices.Contains(verbs, a.Verb) }
+	reads := is("get", "list", "watch")
+	type target struct{ group, resource string }
+	switch (target{a.Group, a.FullResource()}) {
+	case target{"", "services"}, target{"discovery.k8s.io", "endpointslices"}:
+		return reads
+	case target{"", "nodes"}:
+		return reads || is("update", "patch") && a.Name == node
+	case target{"", "nodes/status"}:
+		return is("get", "update", "patch") && a.Name == node
+	case target{"", "pods"}:
+		return is("list", "watch") && selectsNode(a.Fields, node) || is("get", "delete") && z.owns(ctx, node, a)
+	case target{"", "pods/status"}:
+		return is("get", "update", "patch") && z.owns(ctx, node, a)
+	case target{"", "secrets"}, target{"", "configmaps"}:
+		return reads && z.anyPod(ctx, node, a, func(pod *corev1.Pod) bool { return slices.Contains(uses(&pod.Spec)[a.Resource], a.Name) })
+	case target{"", "serviceaccounts/token"}:
+		return is("create") && z.anyPod(ctx, node, a, func(pod *corev1.Pod) bool { return pod.Spec.ServiceAccountName == a.Name })
+	case target{"", "events"}:
+		return is("create") || is("get", "update", "patch") && z.owns(ctx, node, a)
+	case target{"coordination.k8s.io", "leases"}:
+		// A POST has no name in its URL.
+		return a.Namespace == corev1.NamespaceNodeLease && (is("create") && a.Name == "" || is("get", "create", "update", "patch") && a.Name == node)
+	}
+	return false
+}
+
+// Rules implements auth.Authorizer. A node's rights follow its pods, which no rule can say.
+func (Authorizer) Rules(context.Context, *auth.User, string) []rbacv1.PolicyRule { return nil }
+
+func selectsNode(selector fields.Selector, node string) bool {
+	if selector == nil {
+		return false
+	}
+	selected, _ := selector.RequiresExactMatch(nodeNameField)
+	return selected == node
+}
+
+func (z Authorizer) owns(ctx context.Context, node string, a auth.Attributes) bool {
+	obj, err := z.Registry.Get(ctx, z.Registry.Kind(schema.GroupResource{Resource: a.Resource}), a.Namespace, a.Name)
+	return err == nil && nodeOf(obj) == node
+}
+
+// nodeOf gives the node to which a pod or an Event belongs.
+func nodeOf(obj registry.Object) string {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		return obj.Spec.NodeName
+	case *corev1.Event:
+		return obj.Source.Host
+	}
+	return ""
+}
+
+// anyPod reports whether a request names one object, and one of the node's pods beside it needs that.
+func (z Authorizer) anyPod(ctx context.Context, node string, a auth.Attributes, needs func(*corev1.Pod) bool) bool {
+	if a.Namespace == "" || a.Name == "" {
+		return false
+	}
+	own := registry.Selector{Namespace: a.Namespace, Fields: fields.OneTermEqualSelector(nodeNameField, node)}
+	page, err := z.Registry.List(ctx, z.Registry.Kind(corev1.Resource("pods")), own, registry.ListOptions{})
+	if err != nil {
+		return false
+	}
+	for _, item := range page.Items {
+		if pod, err := item.Object(); err == nil && needs(pod.(*corev1.Pod)) {
+			return true
+		}
+	}
+	return false
+}
