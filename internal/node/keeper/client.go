@@ -21,9 +21,6 @@ const greetingTimeout = time.Minute
 type Options struct {
 	RunDir  string
 	Program string // an executable that calls Dispatch
-	// Place, if set, is called with the PID of a new keeper before it is given any task. It
-	// is where the keeper leaves a cgroup that is emptied when mini stops, as a service's is.
-	Place func(pid int) error
 }
 
 // Conn is a connection to the keeper, which stays alive at least as long as it is open.
@@ -69,11 +66,8 @@ func spawn(options Options) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	pid, err := startKeeper(options, theirs)
+	err = startKeeper(options, theirs)
 	_ = theirs.Close()
-	if err == nil && options.Place != nil {
-		err = options.Place(pid)
-	}
 	if err != nil {
 		_ = ours.Close()
 		return nil, err
@@ -86,23 +80,23 @@ func spawn(options Options) (*Conn, error) {
 	return conn, nil
 }
 
-func startKeeper(options Options, client *os.File) (pid int, err error) {
+func startKeeper(options Options, client *os.File) error {
 	crashLog, err := os.Create(filepath.Join(options.RunDir, crashFile))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer crashLog.Close()
 	// Whatever mini inherited, a shell's pipe or a script's lock, the keeper must not hold open.
 	if err := utils.CloseExecFrom(3); err != nil {
-		return 0, err
+		return err
 	}
 	cmd := command(options.Program, roleKeep, options.RunDir, client)
 	cmd.Stderr = crashLog
 	if err := cmd.Start(); err != nil {
-		return 0, err
+		return err
 	}
 	go func() { _ = cmd.Wait() }()
-	return cmd.Process.Pid, nil
+	return nil
 }
 
 func greet(socket socket) (*Conn, error) {

@@ -48,10 +48,9 @@ func TestANewerKeeperIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestOneKeeperIsPlacedOnceAndReportsABrokenLauncher(t *testing.T) {
+func TestOneKeeperServesAllAndReportsABrokenLauncher(t *testing.T) {
 	dir := t.TempDir()
-	var placed []int
-	options := Options{RunDir: dir, Program: os.Args[0], Place: func(pid int) error { placed = append(placed, pid); return nil }}
+	options := Options{RunDir: dir, Program: os.Args[0]}
 	var conns [2]*Conn
 	for i := range conns {
 		var err error
@@ -60,8 +59,8 @@ func TestOneKeeperIsPlacedOnceAndReportsABrokenLauncher(t *testing.T) {
 		}
 		defer conns[i].Close()
 	}
-	if len(placed) != 1 || conns[0].PID != placed[0] || conns[1].PID != placed[0] {
-		t.Fatalf("placed %v, and reached %d and %d", placed, conns[0].PID, conns[1].PID)
+	if conns[0].PID == 0 || conns[0].PID != conns[1].PID {
+		t.Fatalf("reached the keepers %d and %d", conns[0].PID, conns[1].PID)
 	}
 
 	taskDir := filepath.Join(TasksDir(dir), "a")

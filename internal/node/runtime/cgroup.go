@@ -33,17 +33,19 @@ type Resources struct {
 	MemoryLimit int64 // bytes
 }
 
-// cgroupTree is a node's cgroups: mini-HASH/podUID/CONTAINER-ID.
+// cgroupTree is a node's cgroups: podUID/CONTAINER-ID beneath mini-HASH, or in systemd's scope.
 type cgroupTree struct {
 	// roots maps each v1 controller, or "" under v2, to the node's directory.
-	roots                        map[string]string
+	roots map[string]string
+	// scope is the directory of the systemd unit that holds the tree, if one does.
+	scope                        string
 	unified                      bool
 	memory, swap, weight, cpuCap bool // what the kernel can enforce
 }
 
-// openCgroups keeps to the place chosen by the first start since boot, because that is where
+// locateCgroups keeps to the place chosen by the first start since boot, because that is where
 // the running containers are.
-func openCgroups(dataDir, runDir string) (*cgroupTree, error) {
+func locateCgroups(dataDir, runDir string) (*cgroupTree, error) {
 	t := &cgroupTree{unified: cgroups.IsCgroup2UnifiedMode()}
 	memo := filepath.Join(runDir, "cgroups.json")
 	if keeper.ReadJSON(memo, &t.roots) != nil || !t.exists() {
@@ -60,9 +62,25 @@ func openCgroups(dataDir, runDir string) (*cgroupTree, error) {
 			return nil, err
 		}
 	}
-	if err := t.create(t.roots); err != nil {
-		return nil, err
+	if filepath.Base(t.roots[""]) == podsLeaf {
+		t.scope = filepath.Dir(t.roots[""])
 	}
+	return t, nil
+}
+
+// establish makes the tree, with the keeper in its scope. It is called for each connection to a
+// keeper, because a scope goes with its last process, and mini may have died before it moved one.
+func (t *cgroupTree) establish(keeperPID int) error {
+	if t.scope != "" {
+		if err := enterScope(t.scope, keeperPID); err != nil {
+			return fmt.Errorf("start %s for the pods: %w", filepath.Base(t.scope), err)
+		}
+	}
+	return t.create(t.roots)
+}
+
+// detectControllers needs the tree to exist.
+func (t *cgroupTree) detectControllers() {
 	has := func(controller, v1File, v2File string) bool {
 		if t.unified {
 			return cgroups.PathExists(filepath.Join(t.roots[""], v2File))
@@ -73,7 +91,6 @@ func openCgroups(dataDir, runDir string) (*cgroupTree, error) {
 	t.swap = has("memory", "memory.memsw.limit_in_bytes", "memory.swap.max")
 	t.weight = has("cpu", "cpu.shares", "cpu.weight")
 	t.cpuCap = has("cpu", "cpu.cfs_quota_us", "cpu.max")
-	return t, nil
 }
 
 func (t *cgroupTree) exists() bool {
@@ -100,6 +117,9 @@ func locateV1(name string) (map[string]string, error) {
 }
 
 func locateV2(name string) (map[string]string, error) {
+	if scope := locateScope(name); scope != "" {
+		return map[string]string{"": filepath.Join(scope, podsLeaf)}, nil
+	}
 	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
 	if err != nil {
 		return nil, err

@@ -82,3 +82,31 @@ func TestLimitsLeaveOutWhatTheKernelLacks(t *testing.T) {
 		t.Errorf("without a memory controller: %+v", pi)
 	}
 }
+
+func TestSystemdIsFoundByItsInitScope(t *testing.T) {
+	for initCgroup, want := range map[string]string{
+		"/init.scope":           "/sys/fs/cgroup",
+		"/lxc/box/init.scope":   "/sys/fs/cgroup/lxc/box",
+		"/../../init.scope":     "", // seen from a cgroup namespace
+		"/":                     "",
+		"/system.slice/a.scope": "",
+		"":                      "",
+	} {
+		if got := systemdRoot(initCgroup); got != want {
+			t.Errorf("%q: got %q, want %q", initCgroup, got, want)
+		}
+	}
+}
+
+func TestOwnUnitIsOneThatTheSystemManagerKnows(t *testing.T) {
+	for cgroup, want := range map[string]string{
+		"/system.slice/mini.service":                   "mini.service",
+		"/user.slice/user-0.slice/session-4.scope":     "session-4.scope",
+		"/user.slice/user@0.service/app.slice/a.scope": "user@0.service",
+		"/": "",
+	} {
+		if got := strings.Join(ownUnit(cgroup), " "); got != want {
+			t.Errorf("%q: got %q, want %q", cgroup, got, want)
+		}
+	}
+}

@@ -39,8 +39,6 @@ type Config struct {
 	Log     logrus.FieldLogger
 	// OnExit is called, and must not block, when a container of the pod has ended.
 	OnExit func(podUID string)
-	// PlaceKeeper moves a new keeper out of mini's cgroup. If nil, the keeper stays there.
-	PlaceKeeper func(pid int) error
 }
 
 // Runtime is one node's containers.
@@ -72,18 +70,20 @@ func Open(config Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.cgroups, err = openCgroups(config.DataDir, config.RunDir); err != nil {
+	if r.cgroups, err = locateCgroups(config.DataDir, config.RunDir); err != nil {
 		return nil, fmt.Errorf("set up cgroups: %w", err)
 	}
+	r.loadRecords()
+	conn, err := r.reachKeeper()
+	if err != nil {
+		return nil, err
+	}
+	r.cgroups.detectControllers()
 	if !r.cgroups.memory {
 		config.Log.Warn("Memory limits are not enforced, because the memory cgroup is off. On Raspberry Pi OS, add " +
 			"`cgroup_enable=memory cgroup_memory=1` to the one line of /boot/firmware/cmdline.txt and reboot")
 	}
-	r.loadRecords()
-	conn, err := r.connect()
-	if err != nil {
-		return nil, err
-	}
+	r.catchUp(conn)
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
 	go r.listen(ctx, conn)
@@ -143,12 +143,21 @@ func subdirectories(dir string) []string {
 	return names
 }
 
-// connect reaches a keeper and catches up with whatever happened while there was none.
-func (r *Runtime) connect() (*keeper.Conn, error) {
-	conn, err := keeper.Connect(keeper.Options{RunDir: r.config.RunDir, Program: r.program, Place: r.config.PlaceKeeper})
+// reachKeeper connects to a keeper that is in its proper cgroup.
+func (r *Runtime) reachKeeper() (*keeper.Conn, error) {
+	conn, err := keeper.Connect(keeper.Options{RunDir: r.config.RunDir, Program: r.program})
 	if err != nil {
 		return nil, err
 	}
+	if err := r.cgroups.establish(conn.PID); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("set up cgroups: %w", err)
+	}
+	return conn, nil
+}
+
+// catchUp takes in whatever happened while there was no connection.
+func (r *Runtime) catchUp(conn *keeper.Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.conn = conn
@@ -178,7 +187,6 @@ func (r *Runtime) connect() (*keeper.Conn, error) {
 			r.apply(keeper.Status{ID: id, Exit: &exit})
 		}
 	}
-	return conn, nil
 }
 
 // listen follows the keeper, and replaces it if it dies.
@@ -199,7 +207,8 @@ func (r *Runtime) listen(ctx context.Context, conn *keeper.Conn) {
 				return
 			case <-time.After(delay):
 			}
-			if conn, err = r.connect(); err == nil {
+			if conn, err = r.reachKeeper(); err == nil {
+				r.catchUp(conn)
 				break
 			}
 			if !reported {
