@@ -39,6 +39,8 @@ type Config struct {
 	Log     logrus.FieldLogger
 	// OnExit is called, and must not block, when a container of the pod has ended.
 	OnExit func(podUID string)
+	// Program, if set, plays the keeper's roles instead of the embedded one.
+	Program string
 }
 
 // Runtime is one node's containers.
@@ -64,10 +66,7 @@ func Open(config Config) (*Runtime, error) {
 		}
 	}
 	r := &Runtime{config: config, containers: map[string]*container{}, stopped: make(chan struct{})}
-	if r.program, err = embedded.Unpack("keeper", filepath.Join(config.DataDir, "bin")); errors.Is(err, embedded.ErrNotEmbedded) {
-		r.program, err = os.Executable()
-	}
-	if err != nil {
+	if r.program, err = findProgram(config); err != nil {
 		return nil, err
 	}
 	if r.cgroups, err = locateCgroups(config.DataDir, config.RunDir); err != nil {
@@ -88,6 +87,17 @@ func Open(config Config) (*Runtime, error) {
 	ctx, r.stop = context.WithCancel(context.Background())
 	go r.listen(ctx, conn)
 	return r, nil
+}
+
+func findProgram(config Config) (string, error) {
+	if config.Program != "" {
+		return config.Program, nil
+	}
+	program, err := embedded.Unpack("keeper", filepath.Join(config.DataDir, "bin"))
+	if errors.Is(err, embedded.ErrNotEmbedded) {
+		return os.Executable()
+	}
+	return program, err
 }
 
 func resolveDir(dir string) (string, error) {

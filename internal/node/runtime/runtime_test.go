@@ -50,8 +50,10 @@ func check(t testing.TB, err error) {
 	}
 }
 
+// configFor names this binary, because the embedded keeper is only as new as the last `make build`.
 func configFor(dir string) Config {
-	return Config{DataDir: filepath.Join(dir, `da:ta, \dir`), RunDir: filepath.Join("/run", dir, strings.Repeat("long", 30)), Log: logrus.New()}
+	return Config{DataDir: filepath.Join(dir, `da:ta, \dir`), RunDir: filepath.Join("/run", dir, strings.Repeat("long", 30)),
+		Program: must(os.Executable()), Log: logrus.New()}
 }
 
 // installBusybox works for Debian's static and dynamic builds alike.
