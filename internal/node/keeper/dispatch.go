@@ -61,6 +61,9 @@ func Dispatch() {
 func play(role, dir string) error {
 	// libcontainer's warnings would end up in the output of a user's command.
 	logrus.SetOutput(io.Discard)
+	// Commands inherit it, and libcontainer applies it to the mount points, working directory
+	// and cgroups that it makes, all of which a container's user must be able to enter.
+	syscall.Umask(0o022)
 	// For ps and top, which would show the hash in the file's name.
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	// Every role inherits one descriptor, which its own children must not.

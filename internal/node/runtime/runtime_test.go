@@ -405,3 +405,19 @@ func BenchmarkStartPod(b *testing.B) {
 		b.StartTimer()
 	}
 }
+
+func TestTheUmaskOfMiniDoesNotReachContainers(t *testing.T) {
+	newNode(t) // installs busybox under the usual umask
+	defer syscall.Umask(syscall.Umask(0o077))
+	n := newNode(t)
+	spec := shell("user", `stat -c %a /new /mnt; cat /sys/fs/cgroup/cgroup.procs /sys/fs/cgroup/memory/cgroup.procs 2>/dev/null | grep -x 1; echo done; exec sleep 1000`)
+	spec.Identity, spec.WorkingDir = Identity{ImageUser: "web"}, "/new/dir"
+	spec.Mounts = []Mount{{Source: busyboxLayer, Target: "/mnt/deep", ReadOnly: true}}
+	id := n.start(spec).ID
+	n.eventually("it has printed", func() bool { return strings.HasSuffix(n.log("user"), "done") })
+	var out strings.Builder
+	must(n.Exec(t.Context(), id, keeper.Command{Args: []string{"sh", "-c", "umask"}, Stdout: &out}))
+	if got := n.log("user") + " " + out.String(); got != "755 755 1 done 0022\n" {
+		t.Errorf("got %q", got)
+	}
+}
