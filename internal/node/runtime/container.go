@@ -221,6 +221,11 @@ func (r *Runtime) prepare(record *Record, sandbox Sandbox, spec ContainerSpec) (
 		}
 		spec.Mounts = append(slices.Clip(spec.Mounts), Mount{Source: path, Target: spec.TerminationLog})
 	}
+	volumes, err := imageVolumes(rootfs, spec)
+	if err != nil {
+		return err
+	}
+	spec.Mounts = append(volumes, spec.Mounts...)
 	oci, err := r.ociSpec(rootfs, record.User, sandbox, spec)
 	if err != nil {
 		return err

@@ -33,6 +33,8 @@ type ContainerSpec struct {
 	StopSignal syscall.Signal // SIGTERM if zero
 
 	Mounts []Mount
+	// ImageVolumes are the directories that the image declares with VOLUME.
+	ImageVolumes []string
 	// TerminationLog is where in the container to mount a file for its last words.
 	TerminationLog string
 	Resources      Resources

@@ -3,12 +3,15 @@ package runtime
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 )
 
@@ -61,4 +64,40 @@ func mountRoot(target string, layers []string, scratch string) error {
 		return fmt.Errorf("mount the container's root: %w", err)
 	}
 	return nil
+}
+
+// imageVolumes makes the image's VOLUME directories, and returns the mounts that keep them
+// writable under a read-only root. Each is its own source, so it shows the image's files without
+// a copy and ends with the run. Where the pod mounts something, at it or above it, the pod wins.
+func imageVolumes(rootfs string, spec ContainerSpec) (mounts []Mount, err error) {
+	for _, volume := range spec.ImageVolumes {
+		target := path.Join("/", volume)
+		covers := func(m Mount) bool { return strings.HasPrefix(target+"/", path.Join("/", m.Target)+"/") }
+		if target == "/" || slices.ContainsFunc(spec.Mounts, covers) {
+			continue
+		}
+		// Nothing runs in the root yet, so the path cannot change under us.
+		source, err := securejoin.SecureJoin(rootfs, target)
+		if err == nil {
+			err = makeSearchable(source)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("make the image's volume %q: %w", volume, err)
+		}
+		if spec.Security.ReadOnlyRoot && source != rootfs {
+			mounts = append(mounts, Mount{Source: source, Target: target})
+		}
+	}
+	return mounts, nil
+}
+
+// makeSearchable is MkdirAll with the mode 0755 whatever our umask.
+func makeSearchable(dir string) error {
+	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeSearchable(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(dir, 0o755), os.Chmod(dir, 0o755))
 }

@@ -421,3 +421,23 @@ func TestTheUmaskOfMiniDoesNotReachContainers(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestImageVolumesExistAndStayWritable(t *testing.T) {
+	n := newNode(t)
+	layer, own := t.TempDir(), t.TempDir()
+	check(t, errors.Join(os.Mkdir(layer+"/data", 0o755), os.WriteFile(layer+"/data/seed", []byte("seed\n"), 0o644),
+		os.Symlink(own, layer+"/link"), os.Mkdir(own+"/db", 0o755), os.WriteFile(own+"/db/kept", []byte("kept\n"), 0o644)))
+	for _, readOnly := range []bool{false, true} {
+		spec := shell(fmt.Sprint(readOnly), `cat /data/seed /own/db/kept; for d in /data /new/dir /link/sub /etc; do touch $d/x 2>/dev/null && echo $d; done; true`)
+		spec.Layers, spec.Security.ReadOnlyRoot = append(spec.Layers, layer), readOnly
+		spec.ImageVolumes, spec.Mounts = []string{"/", "/data/", "new/dir", "/link/sub", "/own/db"}, []Mount{{Source: own, Target: "/own"}}
+		want := "seed kept /data /new/dir /link/sub"
+		if !readOnly {
+			want += " /etc"
+		}
+		n.expect(spec, want)
+	}
+	if _, err := os.Stat(own + "/sub"); err == nil {
+		t.Error("a link in the image was followed on the host")
+	}
+}
