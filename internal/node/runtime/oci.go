@@ -18,6 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// minMemoryLimit is less than the kernel's own structures for a container take.
+const minMemoryLimit = 128 << 10
+
 // ContainerSpec describes one run of a container.
 type ContainerSpec struct {
 	Name    string
@@ -74,7 +77,11 @@ func (r *Runtime) ociSpec(rootfs string, user User, sandbox Sandbox, c Container
 	if len(c.Args) == 0 {
 		return nil, errors.New("no command specified")
 	}
-	capabilities := capabilitiesFor(c.Security, availableCapabilities())
+	available := availableCapabilities()
+	if err := checkPossible(c, available); err != nil {
+		return nil, err
+	}
+	capabilities := capabilitiesFor(c.Security, available)
 	spec := &specs.Spec{
 		Version: specs.Version,
 		Root:    &specs.Root{Path: rootfs, Readonly: c.Security.ReadOnlyRoot},
@@ -118,6 +125,22 @@ func (r *Runtime) ociSpec(rootfs string, user User, sandbox Sandbox, c Container
 		}
 	}
 	return spec, nil
+}
+
+// checkPossible names two mistakes that libcontainer would report as a bare errno.
+func checkPossible(c ContainerSpec, available []string) error {
+	if limit := c.Resources.MemoryLimit; limit > 0 && limit < minMemoryLimit {
+		return fmt.Errorf("no container can start with a memory limit of %d bytes; write 128Mi, not 128 or 128m", limit)
+	}
+	supported, _ := capability.ListSupported()
+	for _, name := range capabilityNames(c.Security.AddCapabilities) {
+		// A name that the kernel does not know is passed over, as under containerd.
+		known := slices.ContainsFunc(supported, func(k capability.Cap) bool { return strings.EqualFold("cap_"+k.String(), name) })
+		if known && !c.Security.Privileged && !slices.Contains(available, name) {
+			return fmt.Errorf("cannot add %s, because mini itself runs without it", name)
+		}
+	}
+	return nil
 }
 
 func (r *Runtime) namespaces(sandbox Sandbox, security Security) []specs.LinuxNamespace {

@@ -110,3 +110,19 @@ func TestOwnUnitIsOneThatTheSystemManagerKnows(t *testing.T) {
 		}
 	}
 }
+
+func TestImpossibleContainersAreToldWhy(t *testing.T) {
+	for _, test := range []struct {
+		spec ContainerSpec
+		want string
+	}{
+		{ContainerSpec{Resources: Resources{MemoryLimit: 128}}, "limit of 128 bytes"},
+		{ContainerSpec{Resources: Resources{MemoryLimit: 4 << 20}}, "<nil>"},
+		{ContainerSpec{Security: Security{AddCapabilities: []string{"CHOWN", "SYS_RESOURCE"}}}, "cannot add CAP_SYS_RESOURCE"},
+		{ContainerSpec{Security: Security{AddCapabilities: []string{"ALL", "chown", "UNHEARD_OF"}}}, "<nil>"},
+	} {
+		if got := fmt.Sprint(checkPossible(test.spec, []string{"CAP_CHOWN"})); !strings.Contains(got, test.want) {
+			t.Errorf("%+v: got %s, want %s", test.spec, got, test.want)
+		}
+	}
+}
