@@ -28,9 +28,9 @@ const (
 
 // Resources are a container's or a pod's. Zero means none.
 type Resources struct {
-	CPURequest  int64 // millicores
-	CPULimit    int64 // millicores
-	MemoryLimit int64 // bytes
+	CPURequest  int64 `json:"cpuRequest,omitempty"`  // millicores
+	CPULimit    int64 `json:"cpuLimit,omitempty"`    // millicores
+	MemoryLimit int64 `json:"memoryLimit,omitempty"` // bytes
 }
 
 // cgroupTree is a node's cgroups: podUID/CONTAINER-ID beneath mini-HASH, or in systemd's scope.
@@ -48,7 +48,7 @@ type cgroupTree struct {
 func locateCgroups(dataDir, runDir string) (*cgroupTree, error) {
 	t := &cgroupTree{unified: cgroups.IsCgroup2UnifiedMode()}
 	memo := filepath.Join(runDir, "cgroups.json")
-	if keeper.ReadJSON(memo, &t.roots) != nil || !t.exists() {
+	if keeper.ReadJSON(memo, &t.roots) != nil || !allExist(t.roots) {
 		name := fmt.Sprintf("mini-%.6x", sha256.Sum256([]byte(dataDir)))
 		locate := locateV1
 		if t.unified {
@@ -93,13 +93,13 @@ func (t *cgroupTree) detectControllers() {
 	t.cpuCap = has("cpu", "cpu.cfs_quota_us", "cpu.max")
 }
 
-func (t *cgroupTree) exists() bool {
-	for _, root := range t.roots {
-		if !cgroups.PathExists(root) {
+func allExist(paths map[string]string) bool {
+	for _, path := range paths {
+		if !cgroups.PathExists(path) {
 			return false
 		}
 	}
-	return len(t.roots) > 0
+	return len(paths) > 0
 }
 
 // locateV1 leaves out the hierarchies that mini has no use for: joining each takes time.

@@ -206,6 +206,9 @@ func (r *Runtime) prepare(record *Record, sandbox Sandbox, spec ContainerSpec) (
 			return err
 		}
 	}
+	if err := r.restorePodCgroup(record.PodUID); err != nil {
+		return fmt.Errorf("create the pod's cgroup: %w", err)
+	}
 	// A power cut can leave a log whose record is gone.
 	logs.Remove(logPath)
 	if err := mountRoot(rootfs, spec.Layers, attemptDir); err != nil {

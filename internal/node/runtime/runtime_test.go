@@ -441,3 +441,13 @@ func TestImageVolumesExistAndStayWritable(t *testing.T) {
 		t.Error("a link in the image was followed on the host")
 	}
 }
+
+func TestAPodKeepsItsLimitsWhenItsCgroupIsRemoved(t *testing.T) {
+	n := newNode(t)
+	n.sandbox = must(n.CreateSandbox(SandboxSpec{Sandbox: Sandbox{UID: "u2"}, Resources: Resources{MemoryLimit: 48 << 20}}))
+	check(t, n.cgroups.remove("u2", ""))
+	n.start(shell("hog", "exec dd if=/dev/zero of=/dev/null bs=200M count=1"))
+	if exit := n.wait("hog"); !exit.OOMKilled {
+		t.Errorf("got %+v", exit)
+	}
+}

@@ -92,7 +92,26 @@ func (r *Runtime) buildSandbox(spec *SandboxSpec) (err error) {
 			return err
 		}
 	}
-	return keeper.WriteJSON(r.sandboxPath(spec.UID, sandboxFile), spec.Sandbox)
+	return keeper.WriteJSON(r.sandboxPath(spec.UID, sandboxFile), sandboxRecord{Sandbox: spec.Sandbox, Resources: spec.Resources})
+}
+
+// sandboxRecord is the content of sandboxFile.
+type sandboxRecord struct {
+	Sandbox
+	Resources Resources `json:"resources"`
+}
+
+// restorePodCgroup brings a pod's limits back if its cgroup has gone. systemd removes a scope's
+// whole tree with the last process in it, and a sandbox has no process.
+func (r *Runtime) restorePodCgroup(uid string) error {
+	if allExist(r.cgroups.paths(uid, "")) {
+		return nil
+	}
+	var record sandboxRecord
+	if err := keeper.ReadJSON(r.sandboxPath(uid, sandboxFile), &record); err != nil {
+		return err
+	}
+	return r.cgroups.createPod(uid, record.Resources)
 }
 
 // onSpareThread runs work on a thread that ends with it. Never on the main one, which Go
