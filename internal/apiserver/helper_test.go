@@ -1,6 +1,7 @@
 package apiserver_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,6 +18,9 @@ import (
 
 	"mini/internal/apiserver"
 	"mini/internal/auth"
+	"mini/internal/auth/nodes"
+	"mini/internal/auth/rbac"
+	"mini/internal/auth/token"
 	"mini/internal/testenv/cluster"
 )
 
@@ -31,12 +36,12 @@ const (
 	yamlBody       = "Content-Type: application/yaml"
 )
 
-// byHeader stands in for TLS, which the end-to-end tests use: the header X-Group is the identity.
+// byHeader stands in for TLS, which the end-to-end tests use: the headers X-User and X-Group are the identity.
 type byHeader struct{}
 
 func (byHeader) Authenticate(r *http.Request) (*auth.User, error) {
 	if group := r.Header.Get("X-Group"); group != "none" {
-		return &auth.User{Name: "someone", Groups: []string{group}}, nil
+		return &auth.User{Name: cmp.Or(r.Header.Get("X-User"), "someone"), Groups: []string{group, auth.GroupAuthenticated}}, nil
 	}
 	return nil, errors.New("no credentials")
 }
@@ -49,13 +54,13 @@ func (echoNode) Logs(_ context.Context, _ *corev1.Pod, options *corev1.PodLogOpt
 	return io.NopCloser(strings.NewReader(string(data))), err
 }
 
-func (echoNode) Exec(w http.ResponseWriter, _ *http.Request, _ *corev1.Pod, options *corev1.PodExecOptions) error {
+func (echoNode) Exec(w http.ResponseWriter, r *http.Request, _ *corev1.Pod, options *corev1.PodExecOptions) error {
 	connection, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
 	}
 	defer connection.Close()
-	fmt.Fprint(connection, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+	fmt.Fprintf(connection, "HTTP/1.1 200 OK\r\nConnection: close\r\nX-Seen: %s%s\r\n\r\n", r.Header.Get("Authorization"), r.Header.Get("Sec-Websocket-Protocol"))
 	return json.NewEncoder(connection).Encode(options)
 }
 
@@ -67,9 +72,15 @@ type api struct {
 
 func newAPI(t *testing.T) *api {
 	c := cluster.New(t)
+	tokens, err := token.NewIssuer(filepath.Join(t.TempDir(), "service.key"), c.Registry)
+	must(t, err)
+	roles := rbac.Authorizer{Registry: c.Registry}
+	c.Registry.AddChecker(roles.Check)
+	c.Registry.AddChecker(nodes.Restrict)
 	server := httptest.NewServer(apiserver.New(apiserver.Config{
-		Registry: c.Registry, Authenticator: byHeader{}, Authorizer: auth.MastersOnly{},
-		Nodes: echoNode{}, Loops: c.Supervisor.Statuses, Log: c.Log,
+		Registry: c.Registry, Tokens: tokens, Authenticator: auth.Bearer{First: byHeader{}, Verify: tokens.Verify},
+		Authorizer: auth.Union{auth.MastersOnly{}, nodes.Authorizer{Registry: c.Registry}, roles},
+		Nodes:      echoNode{}, Loops: c.Supervisor.Statuses, Log: c.Log,
 	}))
 	t.Cleanup(server.Close)
 	return &api{c, t, server.URL}

@@ -39,6 +39,9 @@ func (s *server) resource(w http.ResponseWriter, r *http.Request) error {
 		c.Resource, c.Subresource = "pods", "binding"
 	}
 	c.kind = s.kind(schema.GroupResource{Group: c.Group, Resource: c.Resource})
+	if c.kind == nil && c.Verb == "list" && c.Path == definitionsPath {
+		return noDefinitions(w)
+	}
 	if c.kind == nil || c.kind.GVK.Version != c.Version || !c.scopeFits() {
 		return noSuchResource()
 	}

@@ -48,6 +48,9 @@ func (r *Registry) Update(ctx context.Context, k *kinds.Kind, obj Object, option
 		produce: func(old Object) (Object, error) {
 			obj := copyOf(obj)
 			switch {
+			case old == nil && obj.GetUID() != "":
+				// The writer means one object, and must not bring it back after its deletion.
+				return nil, apierrors.NewConflict(k.GroupResource(), obj.GetName(), fmt.Errorf("the update names UID %s, but there is no such object", obj.GetUID()))
 			case old == nil:
 				obj.SetResourceVersion("")
 			case k.NeedsResourceVersion && (obj.GetResourceVersion() == "" || obj.GetResourceVersion() == "0"):

@@ -6,7 +6,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mini/internal/auth"
-	"mini/internal/auth/nodes"
+	nodeauth "mini/internal/auth/nodes"
 	"mini/internal/auth/rbac"
 	"mini/internal/auth/token"
 	"mini/internal/client"
@@ -35,10 +35,10 @@ func newAccess(dir *datadir.Dir, objects *registry.Registry, serverCA []byte, ce
 	}
 	roles := rbac.Authorizer{Registry: objects}
 	objects.AddChecker(roles.Check)
-	objects.AddChecker(nodes.Restrict)
+	objects.AddChecker(nodeauth.Restrict)
 	return &access{
 		authenticator: auth.Bearer{First: certificates, Verify: tokens.Verify},
-		authorizer:    auth.Union{auth.MastersOnly{}, nodes.Authorizer{Registry: objects}, roles},
+		authorizer:    auth.Union{auth.MastersOnly{}, nodeauth.Authorizer{Registry: objects}, roles},
 		tokens:        tokens, serverCA: serverCA,
 	}, nil
 }

@@ -149,7 +149,7 @@ rules:
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch, update]}
   - {apiGroups: [""], resources: [pods], verbs: [create, delete, get, list, watch]}
   - {apiGroups: [""], resources: [pods/eviction, serviceaccounts/token], verbs: [create]}
-  - {apiGroups: [""], resources: [endpoints, persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [endpoints, persistentvolumeclaims, persistentvolumes, serviceaccounts], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [get, patch, update]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [localsubjectaccessreviews, subjectaccessreviews], verbs: [create]}

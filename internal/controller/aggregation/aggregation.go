@@ -28,13 +28,8 @@ func New(c client.Interface) reconcile.Runner {
 				return 0, err
 			}
 			return 0, batch.Each(plan(all), func(role *rbacv1.ClusterRole) error {
-				// Not Update, which would bring back a role that has just been deleted.
-				_, err := roles.Modify(ctx, role, "", func(current *rbacv1.ClusterRole) {
-					if current.ResourceVersion == role.ResourceVersion {
-						current.Rules = role.Rules
-					}
-				})
-				return client.IgnoreNotFound(err)
+				_, err := roles.Update(ctx, role)
+				return err
 			})
 		},
 	}
