@@ -43,7 +43,7 @@ lint: setup-test
 	cd $(KUBECTL) && go vet ./... && golangci-lint run ./...
 	shellcheck .ci/run scripts/*
 
-test-unit: setup-test
+test-unit: setup-test $(PROGRAMS)/keeper.gz
 	go test -race -timeout 10m $(UNIT_PACKAGES)
 
 test-e2e: setup-test build

@@ -1,39 +1,109 @@
-// Package agent assembles a node.
 package agent
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/sirupsen/logrus"
-	corev1 "k8s.io/api/core/v1"
 
-	"mini/internal/client"
+	"mini/internal/client/remote"
 	"mini/internal/datadir"
-	"mini/internal/network/hostaddr"
-	"mini/internal/node"
+	"mini/internal/join"
+	"mini/internal/reconcile"
+	"mini/internal/tunnel"
 	"mini/internal/version"
 )
 
-// Node is what a user can say about a node.
-type Node struct {
-	Name string
-	// IP is the zero value to have it found.
-	IP      netip.Addr
-	Labels  map[string]string
-	Taints  []corev1.Taint
-	MaxPods int
+// Config is all that `mini agent` can be told.
+type Config struct {
+	DataDir string
+	// Server is a host and port.
+	Server string
+	// Token may be nil on a machine that has joined.
+	Token *join.Token
+	Node  NodeConfig
 }
 
-// New prepares the node of a data directory.
-func New(dir *datadir.Dir, n Node, pods netip.Prefix, api client.Interface, log logrus.FieldLogger) (*node.Agent, error) {
-	if !n.IP.IsValid() {
-		var err error
-		if n.IP, err = hostaddr.Primary(pods); err != nil {
-			return nil, err
-		}
+// leaveTimeout bounds the stopping of pods on a node that has been deleted.
+const leaveTimeout = 8 * time.Second
+
+// Run makes this machine a node until ctx ends or its Node is deleted. In the first case
+// containers go on running.
+func Run(ctx context.Context, config Config, log logrus.FieldLogger) error {
+	dir, err := datadir.Open(config.DataDir)
+	if err != nil {
+		return err
 	}
-	return node.New(node.Config{
-		Name: n.Name, IP: n.IP, Labels: n.Labels, Taints: n.Taints, MaxPods: n.MaxPods,
-		DataDir: dir.Path, RunDir: dir.RunDir(), ClusterCIDR: pods, KubeletVersion: version.Kubernetes, Client: api, Log: log,
-	})
+	defer dir.Close()
+	member, err := join.Open(dir.Join("agent", "tls"), config.Node.Name, config.Server, log)
+	if err == nil {
+		err = member.Enrol(ctx, config.Token, config.Node.Taints)
+	}
+	for err == nil || errors.Is(err, join.ErrNewSettings) {
+		err = runNode(ctx, dir, config, member, log)
+	}
+	if ctx.Err() != nil {
+		log.Info("mini is stopping; containers go on running")
+		return nil
+	}
+	return dir.Explain(err)
+}
+
+// runNode runs the node by the cluster's present settings, and gives the reason why it stopped.
+func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.Member, log logrus.FieldLogger) error {
+	settings := member.Settings()
+	if err := config.Node.CheckNetwork(settings); err != nil {
+		return err
+	}
+	linked, unlink := context.WithCancelCause(ctx)
+	defer unlink(nil)
+	link := &tunnel.Link{Address: config.Server, Dial: member.Dial, Log: log, Greet: func(ctx context.Context, server http.RoundTripper) error {
+		err := member.Greet(ctx, server)
+		if errors.Is(err, join.ErrRevoked) || errors.Is(err, join.ErrNewSettings) {
+			unlink(err)
+		}
+		return err
+	}}
+	api := remote.New(config.Server, link)
+	config.Node.toward = serverAddress(ctx, config.Server)
+	node, err := NewNode(dir, config.Node, Cluster{Settings: settings, API: api, Tokens: api.Token}, log)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+
+	loops := reconcile.NewSupervisor(log)
+	defer loops.Wait()
+	ctx, stopLoops := context.WithCancel(ctx)
+	defer stopLoops()
+	node.Start(ctx, loops)
+	log.WithFields(logrus.Fields{"version": version.Mini(), "node": config.Node.Name, "server": config.Server}).Info("mini is running as an agent")
+	link.Run(linked, tunnel.Handler(node, api))
+
+	reason := context.Cause(linked)
+	if !errors.Is(reason, join.ErrRevoked) {
+		return reason
+	}
+	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	node.Leave(leaving)
+	return fmt.Errorf("%w: the pods of %s have been stopped; to join again, start the agent with a valid --token", reason, config.Node.Name)
+}
+
+// serverAddress gives the zero value if the server's name cannot be resolved now, or leads to a
+// tunnel on this machine. The node then goes by its default route.
+func serverAddress(ctx context.Context, server string) netip.Addr {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	host, _, _ := net.SplitHostPort(server)
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+	if err != nil || addresses[0].IsLoopback() {
+		return netip.Addr{}
+	}
+	return addresses[0].Unmap()
 }

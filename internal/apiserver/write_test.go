@@ -13,7 +13,7 @@ func TestCreateSetsWhatBelongsToTheServer(t *testing.T) {
 	created := a.create(pods, `{"metadata":{"generateName":"web-","uid":"mine","generation":7},"status":{"phase":"Running"},
 		"spec":{"containers":[{"name":"main","image":"x"}]}}`).
 		has("kind", "Pod", "metadata.namespace", "default", "metadata.generation", "1", "status.phase", "Pending",
-			"spec.restartPolicy", "Always", "spec.serviceAccountName", "default", "spec.tolerations.*.tolerationSeconds", "300 300")
+			"spec.restartPolicy", "Always", "spec.serviceAccountName", "default")
 	if name, uid := created.at("metadata.name"), created.at("metadata.uid"); len(name) != 9 || !strings.HasPrefix(name, "web-") || len(uid) != 36 {
 		t.Errorf("name %q, uid %q", name, uid)
 	}

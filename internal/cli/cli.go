@@ -48,7 +48,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServerCommand(), newKubectlCommand(), &cobra.Command{
+	root.AddCommand(newServerCommand(), newAgentCommand(), newTokenCommand(), newKubectlCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,

@@ -14,12 +14,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"mini/internal/agent"
+	"mini/internal/network"
 )
 
 // addNodeFlags declares the flags of a node. The function that it gives completes config once they are parsed.
-func addNodeFlags(flags *pflag.FlagSet, config *agent.Node) (finish func() error) {
+func addNodeFlags(flags *pflag.FlagSet, config *agent.NodeConfig) (finish func() error) {
 	flags.StringVar(&config.Name, "node-name", "", "name of this node (default the host name)")
-	flags.VarP(parsed(&config.IP, "ip", "", parseIPv4), "node-ip", "i", "address of this node (default that of the default route)")
+	flags.VarP(parsed(&config.IP, "ip", "", parseIPv4), "node-ip", "i", "address of this node (default that of the route to the server, or the default route)")
+	flags.Var(parsed(&config.ExternalIP, "ip", "", parseIPv4), "node-external-ip", "address at which other nodes reach this one, if it is not --node-ip")
+	flags.StringVar(&config.Interface, "node-iface", "", "link for this node's address and for traffic between nodes (alias --flannel-iface)")
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.Replace(name, "flannel-iface", "node-iface", 1))
+	})
+	flags.StringSliceVar(&config.DNSForwards, "dns-forward", nil, "resolver for a zone, as ZONE=IP[:PORT]")
 	flags.IntVar(&config.MaxPods, "max-pods", 110, "most pods that this node runs")
 	labels := flags.StringSlice("node-label", nil, "label of this node, as KEY=VALUE")
 	taints := flags.StringSlice("node-taint", nil, "taint that this node registers with, as KEY[=VALUE]:EFFECT")
@@ -29,6 +36,11 @@ func addNodeFlags(flags *pflag.FlagSet, config *agent.Node) (finish func() error
 		}
 		if config.MaxPods < 1 {
 			return errors.New("--max-pods must be at least 1")
+		}
+		for _, text := range config.DNSForwards {
+			if _, err := network.ParseForward(text); err != nil {
+				return fmt.Errorf("--dns-forward %q: %w", text, err)
+			}
 		}
 		if config.Labels, err = parseLabels(*labels); err != nil {
 			return err
@@ -56,7 +68,7 @@ func nodeName(name string) (string, error) {
 func parseIPv4(text string) (netip.Addr, error) {
 	address, err := netip.ParseAddr(text)
 	if err != nil || !address.Is4() || address.IsUnspecified() {
-		return address, errors.New("want an IPv4 address of this machine")
+		return address, errors.New("want an IPv4 address")
 	}
 	return address, nil
 }

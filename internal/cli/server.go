@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"mini/internal/network"
+	"mini/internal/podstate"
 	"mini/internal/server"
 )
 
@@ -23,11 +25,14 @@ const (
 )
 
 func newServerCommand() *cobra.Command {
-	config := server.Config{KubeconfigMode: 0o600, ClusterCIDR: netip.MustParsePrefix("10.42.0.0/16")}
+	config := server.Config{KubeconfigMode: 0o600}
+	cluster := &config.Cluster
+	cluster.ClusterCIDR, cluster.ServiceCIDR = netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")
 	cmd := &cobra.Command{
-		Use:   "server",
-		Short: "Run the control plane, and a node on this machine",
-		Args:  cobra.NoArgs,
+		Use:     "server",
+		Short:   "Run the control plane, and a node on this machine",
+		Args:    noArguments,
+		PreRunE: readVariables,
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&config.DataDir, "data-dir", "d", defaultDataDir, "folder for all state")
@@ -36,14 +41,29 @@ func newServerCommand() *cobra.Command {
 	flags.Uint16Var(&config.Port, "https-listen-port", 6443, "port of the API")
 	flags.Var(parsed(&config.BindAddress, "ip", "", netip.ParseAddr), "bind-address", "address of the API (default all of this machine's)")
 	flags.StringSliceVar(&config.TLSNames, "tls-san", nil, "further host names or addresses for the API's certificate")
-	flags.Var(parsed(&config.ClusterCIDR, "cidr", config.ClusterCIDR.String(), parsePodRange), "cluster-cidr", "addresses for pods; each node gets a /24")
+	flags.Var(parsed(&config.AdvertiseAddress, "ip", "", parseIPv4), "advertise-address", "address at which pods and agents reach the API (default the node's)")
+	flags.Var(parsed(&cluster.ClusterCIDR, "cidr", cluster.ClusterCIDR.String(), parseRange), "cluster-cidr", "addresses for pods; each node gets a /24")
+	flags.Var(parsed(&cluster.ServiceCIDR, "cidr", cluster.ServiceCIDR.String(), parseRange), "service-cidr", "addresses for Services")
+	flags.Var(parsed(&cluster.ClusterDNS, "ip", "", parseIPv4), "cluster-dns", "address of the cluster's DNS (default the tenth of --service-cidr)")
+	flags.StringVar(&cluster.Overlay, "overlay", string(network.VXLAN), "how pod traffic goes between nodes: vxlan, or direct on one LAN")
+	flags.Var(parsed(&config.Failover, "duration", "5m", podstate.ParseFailover), "failover-after", "how long pods stay on a node that is not Ready, or never")
+	flags.BoolVar(&config.EncryptSecrets, "secrets-encryption", true, "encrypt Secrets in the store")
+	readToken := addTokenFlags(flags, "secret with which agents join (default a random one)")
 	flags.BoolVar(&config.DisableAgent, "disable-agent", false, "run no pods on this machine")
 	debug := flags.Bool("debug", false, "log in detail")
 	finishNode := addNodeFlags(flags, &config.Node)
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := cmp.Or(finishNode(), checkServer(&config)); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		config.Token, err = readToken()
+		if err := cmp.Or(err, finishNode(), checkServer(&config)); err != nil {
 			return err
+		}
+		// What is given to the server holds for every node.
+		cluster.DNSForwards, config.Node.DNSForwards = config.Node.DNSForwards, nil
+		if !cluster.ClusterDNS.IsValid() {
+			tenth := cluster.ServiceCIDR.Addr().As4()
+			tenth[3] = 10
+			cluster.ClusterDNS = netip.AddrFrom4(tenth)
 		}
 		return server.Run(cmd.Context(), config, newLogger(*debug))
 	}
@@ -78,7 +98,7 @@ func parseMode(text string) (fs.FileMode, error) {
 	return fs.FileMode(mode), nil
 }
 
-func parsePodRange(text string) (netip.Prefix, error) {
+func parseRange(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || !prefix.Addr().Is4() || prefix.Bits() > 24 || prefix.Bits() < 8 {
 		return prefix, errors.New("want an IPv4 range from /8 to /24, such as 10.42.0.0/16")

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
+	"mini/internal/auth"
 	"mini/internal/client"
 	"mini/internal/pki"
 	"mini/internal/reconcile"
@@ -23,8 +24,6 @@ import (
 )
 
 const (
-	userPrefix          = "system:node:"
-	nodesGroup          = "system:nodes"
 	certificateLifetime = 365 * 24 * time.Hour
 	// longestRequest makes a node ask again now and then: so a watch ends some time after the
 	// right to it has, and a certificate is renewed on a connection that never breaks.
@@ -70,7 +69,7 @@ func NewGate(config Config) *Gate {
 
 // issue binds a certificate to a Node by the serial number in its subject.
 func (g *Gate) issue(name string, uid types.UID, key *ecdsa.PublicKey) ([]byte, error) {
-	subject := pkix.Name{CommonName: userPrefix + name, Organization: []string{nodesGroup}, SerialNumber: string(uid)}
+	subject := pkix.Name{CommonName: auth.NodeUserPrefix + name, Organization: []string{auth.GroupNodes}, SerialNumber: string(uid)}
 	certificate, err := g.ClientCA.IssueClient(subject, key, certificateLifetime)
 	if err != nil {
 		return nil, err
@@ -84,7 +83,7 @@ func claimedNode(r *http.Request) (leaf *x509.Certificate, name string, uid type
 		return nil, "", ""
 	}
 	leaf = r.TLS.PeerCertificates[0]
-	if name, isNode := strings.CutPrefix(leaf.Subject.CommonName, userPrefix); isNode {
+	if name, isNode := strings.CutPrefix(leaf.Subject.CommonName, auth.NodeUserPrefix); isNode {
 		return leaf, name, types.UID(leaf.Subject.SerialNumber)
 	}
 	return nil, "", ""

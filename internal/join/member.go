@@ -18,6 +18,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mini/internal/atomicfile"
+	"mini/internal/auth"
 	"mini/internal/pki"
 	"mini/internal/tunnel"
 )
@@ -63,7 +64,7 @@ func Open(dir, name, server string, log logrus.FieldLogger) (m *Member, err erro
 	authority, authorityErr := pki.ReadCertificate(filepath.Join(dir, authorityFile))
 	settings, settingsErr := os.ReadFile(filepath.Join(dir, settingsFile))
 	if errors.Join(certificateErr, authorityErr, settingsErr) == nil && json.Unmarshal(settings, &m.settings) == nil &&
-		certificate.Subject.CommonName == userPrefix+name && m.key.PublicKey.Equal(certificate.PublicKey) {
+		certificate.Subject.CommonName == auth.NodeUserPrefix+name && m.key.PublicKey.Equal(certificate.PublicKey) {
 		m.certificate, m.authority = certificate, authority
 	}
 	return m, nil

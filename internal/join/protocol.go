@@ -37,11 +37,10 @@ type greeting struct {
 
 // Settings are what the server decides for all nodes.
 type Settings struct {
-	ClusterCIDR   netip.Prefix `json:"clusterCIDR"`
-	ServiceCIDR   netip.Prefix `json:"serviceCIDR"`
-	ClusterDNS    netip.Addr   `json:"clusterDNS"`
-	ClusterDomain string       `json:"clusterDomain"`
-	Overlay       string       `json:"overlay"`
+	ClusterCIDR netip.Prefix `json:"clusterCIDR"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
+	ClusterDNS  netip.Addr   `json:"clusterDNS"`
+	Overlay     string       `json:"overlay"`
 	// DNSForwards are as given to --dns-forward.
 	DNSForwards []string `json:"dnsForwards,omitempty"`
 }

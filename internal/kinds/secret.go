@@ -20,6 +20,7 @@ func Secret() *Kind {
 		GVK:                 corev1.SchemeGroupVersion.WithKind("Secret"),
 		Resource:            "secrets",
 		Singular:            "secret",
+		IndexedFields:       []string{"type"},
 		Confidential:        true,
 		Namespaced:          true,
 		New:                 func() Object { return &corev1.Secret{} },

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"mini/internal/client"
+	"mini/internal/network/hostaddr"
 	"mini/internal/network/podnet"
 	"mini/internal/node/image"
 	"mini/internal/node/runtime"
@@ -31,17 +32,23 @@ const defaultMaxPods = 110
 // Config describes a node.
 type Config struct {
 	Name string
-	IP   netip.Addr
+	// Address finds the node's address. ExternalIP, if set, is one by which others reach it.
+	Address    hostaddr.Source
+	ExternalIP netip.Addr
 	// DataDir holds agent/ and bin/. RunDir must be on a tmpfs and belong to this node alone.
 	DataDir, RunDir string
 	// ClusterCIDR holds the pod ranges of all nodes.
-	ClusterCIDR netip.Prefix
+	ClusterCIDR, ServiceCIDR netip.Prefix
+	ClusterDNS               netip.Addr
+	// PodMTU, if set, gives the MTU of pods on a node with some address.
+	PodMTU func(node netip.Addr) (int, error)
 	// Labels are set at every start. Taints only when the Node is created, so that they can be removed.
 	Labels         map[string]string
 	Taints         []corev1.Taint
 	MaxPods        int // 110 if zero
 	KubeletVersion string
 	Client         client.Interface
+	Tokens         TokenIssuer
 	Log            logrus.FieldLogger
 }
 
@@ -53,6 +60,8 @@ type Agent struct {
 	images  *image.Store
 	volumes *volume.Manager
 
+	address  atomic.Pointer[hostAddress]
+	services serviceList
 	// network is nil until the Node has a pod range.
 	network  atomic.Pointer[podnet.Network]
 	imported atomic.Bool
@@ -75,14 +84,16 @@ type Agent struct {
 
 // New adopts the containers that are running, and changes none of them.
 func New(config Config) (*Agent, error) {
-	if config.Name == "" || !config.IP.IsValid() || config.DataDir == "" || config.RunDir == "" || !config.ClusterCIDR.IsValid() {
-		return nil, errors.New("a node needs a name, an address, a data directory, a run directory and the cluster's pod range")
+	if config.Name == "" || config.DataDir == "" || config.RunDir == "" || !config.ClusterCIDR.IsValid() {
+		return nil, errors.New("a node needs a name, a data directory, a run directory and the cluster's pod range")
 	}
 	if config.MaxPods == 0 {
 		config.MaxPods = defaultMaxPods
 	}
 	a := &Agent{config: config, workers: map[types.UID]*worker{}, podsKnown: make(chan struct{}),
 		events: make(chan event, eventBacklog), faults: reconcile.NewHealth("pod-tasks", config.Log)}
+	a.services.known = make(chan struct{})
+	a.readAddress()
 	var err error
 	if a.images, err = image.Open(a.dir("image-store"), image.Options{Log: config.Log}); err != nil {
 		return nil, err
@@ -107,6 +118,8 @@ func (a *Agent) dir(name string) string {
 func (a *Agent) Start(ctx context.Context, supervisor *reconcile.Supervisor) {
 	a.lifetime = ctx
 	supervisor.Go(ctx, "node-images", func() reconcile.Runner { return reconcile.RunnerFunc(a.importImages) })
+	supervisor.Go(ctx, "node-address", func() reconcile.Runner { return reconcile.RunnerFunc(a.followAddress) })
+	supervisor.Go(ctx, "node-services", func() reconcile.Runner { return reconcile.RunnerFunc(a.watchServices) })
 	supervisor.Go(ctx, "node-status", a.nodeLoop)
 	supervisor.Go(ctx, "node-lease", a.leaseLoop)
 	supervisor.Go(ctx, "node-events", func() reconcile.Runner { return reconcile.RunnerFunc(a.writeEvents) })

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"mini/internal/client"
+	"mini/internal/network/hostaddr"
 	"mini/internal/network/podnet"
 	"mini/internal/node/keeper"
 	"mini/internal/node/lifecycle"
@@ -97,7 +98,8 @@ func newRig(t testing.TB) rig {
 	dir := t.TempDir()
 	r := rig{t: t, site: &site{api: cluster.New(t)}}
 	r.link = &link{Interface: r.api}
-	r.config = Config{Name: "edge", IP: netip.MustParseAddr("127.0.0.1"), DataDir: dir, RunDir: filepath.Join("/run", dir),
+	r.config = Config{Name: "edge", Address: hostaddr.Source{Fixed: netip.MustParseAddr("127.0.0.1")}, DataDir: dir, RunDir: filepath.Join("/run", dir),
+		ServiceCIDR: netip.MustParsePrefix("10.43.0.0/16"), ClusterDNS: netip.MustParseAddr("10.43.0.10"),
 		ClusterCIDR: netip.MustParsePrefix("10.42.0.0/16"), Labels: map[string]string{"site": "a"}, Client: r.link, Log: r.api.Log}
 	images := filepath.Join(dir, "agent", "images")
 	check(t, os.MkdirAll(images, 0o700))

@@ -19,21 +19,28 @@ const (
 	leaseSeconds  = 40
 )
 
-// leaseLoop is the node's heartbeat, for as long as there is a Node.
+// leaseLoop is the node's heartbeat, for as long as there is a Node. While all is well, a beat is
+// one request: it is nearly all that an idle agent sends over a link that may be metered.
 func (a *Agent) leaseLoop() reconcile.Runner {
+	var last *coordinationv1.Lease
 	return &reconcile.Loop[struct{}]{
 		Sources: []reconcile.Source[struct{}]{a.watchNode(func(old, node *corev1.Node) bool {
 			return node != nil && (old == nil || old.UID != node.UID)
 		})},
-		Reconcile: func(ctx context.Context, _ struct{}) (time.Duration, error) {
-			ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-			defer cancel()
+		Reconcile: func(ctx context.Context, _ struct{}) (_ time.Duration, err error) {
+			if last != nil {
+				next := last.DeepCopy()
+				next.Spec.RenewTime = renewTime()
+				if last, err = client.Leases(a.config.Client).Update(ctx, next); err == nil {
+					return renewInterval, nil
+				}
+			}
 			node, err := client.Nodes(a.config.Client).Get(ctx, "", a.config.Name)
 			if apierrors.IsNotFound(err) {
 				return 0, nil
 			}
 			if err == nil {
-				err = a.renewLease(ctx, node)
+				last, err = a.takeLease(ctx, node)
 			}
 			if err != nil {
 				return renewInterval, fmt.Errorf("renew the node's Lease: %w", err)
@@ -43,18 +50,21 @@ func (a *Agent) leaseLoop() reconcile.Runner {
 	}
 }
 
-func (a *Agent) renewLease(ctx context.Context, node *corev1.Node) error {
+func renewTime() *metav1.MicroTime {
+	return new(metav1.NewMicroTime(time.Now().Truncate(time.Microsecond)))
+}
+
+func (a *Agent) takeLease(ctx context.Context, node *corev1.Node) (*coordinationv1.Lease, error) {
 	leases := client.Leases(a.config.Client)
-	renew := func(lease *coordinationv1.Lease) {
+	hold := func(lease *coordinationv1.Lease) {
 		lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
-		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(node.Name), new(int32(leaseSeconds))
-		lease.Spec.RenewTime = new(metav1.NewMicroTime(time.Now().Truncate(time.Microsecond)))
+		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds, lease.Spec.RenewTime = new(node.Name), new(int32(leaseSeconds)), renewTime()
 	}
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}
-	_, err := leases.Modify(ctx, lease, "", renew)
+	blank := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}
+	lease, err := leases.Modify(ctx, blank, "", hold)
 	if apierrors.IsNotFound(err) {
-		renew(lease)
-		_, err = leases.Create(ctx, lease)
+		hold(blank)
+		return leases.Create(ctx, blank)
 	}
-	return err
+	return lease, err
 }

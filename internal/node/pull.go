@@ -105,7 +105,7 @@ func (w *worker) credentials(c *corev1.Container) []image.Credential {
 			continue
 		}
 		var logins image.Keyring
-		secret, err := sources{w.agent}.Secret(ctx, w.pod.Namespace, reference.Name)
+		secret, err := sources{w}.Secret(ctx, w.pod.Namespace, reference.Name)
 		if err == nil {
 			logins, err = image.ParsePullSecret(secret.Data)
 		}

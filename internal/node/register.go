@@ -73,7 +73,7 @@ func (a *Agent) syncNode(ctx context.Context) error {
 	}
 	a.registered.Store(new(node.UID))
 
-	networkErr := a.startNetwork(node)
+	networkErr := cmp.Or(a.address.Load().err, a.startNetwork(node))
 	if status := a.nodeStatus(node, networkErr, time.Now()); !equality.Semantic.DeepEqual(&status, &node.Status) {
 		updated := *node
 		updated.Status = status
@@ -117,7 +117,13 @@ func (a *Agent) startNetwork(node *corev1.Node) error {
 	if err != nil {
 		return fmt.Errorf("read spec.podCIDR: %w", err)
 	}
-	network, err := podnet.New(podnet.Config{NodeCIDR: podRange, ClusterCIDR: a.config.ClusterCIDR, StateDir: a.dir("network"), Log: a.config.Log})
+	config := podnet.Config{NodeCIDR: podRange, ClusterCIDR: a.config.ClusterCIDR, StateDir: a.dir("network"), Log: a.config.Log}
+	if a.config.PodMTU != nil {
+		if config.MTU, err = a.config.PodMTU(a.address.Load().Addr); err != nil {
+			return err
+		}
+	}
+	network, err := podnet.New(config)
 	if err != nil {
 		return err
 	}
@@ -136,7 +142,7 @@ func (a *Agent) nodeStatus(node *corev1.Node, networkErr error, now time.Time) c
 	status.Capacity = merged(status.Capacity, a.machine.capacity)
 	status.Allocatable = status.Capacity
 	status.NodeInfo = a.machine.info
-	status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.config.IP.String()}, {Type: corev1.NodeHostName, Address: a.config.Name}}
+	status.Addresses = a.addresses()
 	status.Images = a.imageList()
 
 	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "the node agent is ready"}

@@ -28,7 +28,7 @@ type report struct {
 }
 
 func (w *worker) publish(plan *lifecycle.Plan) {
-	status := lifecycle.Report(w.pod, w.state, *plan, w.agent.config.IP.String())
+	status := lifecycle.Report(w.pod, w.state, *plan, w.agent.hostIP())
 	ready := lifecycle.Condition(status, corev1.ContainersReady)
 	if w.state.Finished() || ready.Status == corev1.ConditionTrue {
 		w.quietUntil = time.Time{}

@@ -126,18 +126,7 @@ func (w *worker) etcMounts(readOnly bool) (mounts []runtime.Mount) {
 	return mounts
 }
 
-// resolver is what the pod's dnsPolicy selects. With no cluster DNS, that is the node's for every policy.
+// resolver is what the pod's dnsPolicy selects.
 func (w *worker) resolver() podconfig.Resolver {
-	resolver := podconfig.ParseResolver(readText("/etc/resolv.conf"))
-	if w.pod.Spec.HostNetwork {
-		return resolver
-	}
-	resolver = resolver.WithoutLoopback()
-	// A stub on loopback keeps the real servers in a file of its own.
-	for _, path := range []string{"/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"} {
-		if len(resolver.Nameservers) == 0 {
-			resolver.Nameservers = podconfig.ParseResolver(readText(path)).WithoutLoopback().Nameservers
-		}
-	}
-	return resolver
+	return podconfig.ChooseResolver(w.pod, podconfig.ParseResolver(readText("/etc/resolv.conf")), w.agent.config.ClusterDNS)
 }

@@ -84,8 +84,13 @@ func (w *worker) startContainer(ctx context.Context, order lifecycle.Start, img 
 func (w *worker) containerSpec(ctx context.Context, c *corev1.Container, img *image.Image) (spec runtime.ContainerSpec, err error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	pod, from := w.withAddresses(), sources{w.agent}
+	pod, from := w.withAddresses(), sources{w}
+	services, err := w.agent.services.in(ctx, pod.Namespace)
+	if err != nil {
+		return spec, err
+	}
 	env, err := podconfig.ResolveEnv(c, podconfig.Sources{
+		Links:     podconfig.ServiceLinks(pod, services, w.agent.config.ServiceCIDR),
 		ConfigMap: func(name string) (*corev1.ConfigMap, error) { return from.ConfigMap(ctx, pod.Namespace, name) },
 		Secret:    func(name string) (*corev1.Secret, error) { return from.Secret(ctx, pod.Namespace, name) },
 		Field: func(field *corev1.ObjectFieldSelector) (string, error) {
@@ -106,6 +111,7 @@ func (w *worker) containerSpec(ctx context.Context, c *corev1.Container, img *im
 	if spec, err = podconfig.Container(pod, c, img, env, hostname, memory.Value()); err != nil {
 		return spec, err
 	}
+	spec.ImageVolumes = img.Config.Volumes
 	mounts, err := w.volumeMounts(c, env)
 	// The pod's own come last, and replace ours at the same place.
 	spec.Mounts = append(w.etcMounts(spec.Security.ReadOnlyRoot), mounts...)

@@ -25,7 +25,7 @@ func (w *worker) target(c *corev1.Container) probe.Target {
 
 func (w *worker) podIP() string {
 	if w.pod.Spec.HostNetwork {
-		return w.agent.config.IP.String()
+		return w.agent.hostIP()
 	}
 	return w.state.IP
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"time"
 
@@ -23,6 +22,7 @@ type volumeState struct {
 	stale    bool // what they show has changed
 	watching bool
 	refresh  retry
+	tokens   podTokens
 }
 
 // notice is told of each version of the pod, whose labels and annotations volumes can show.
@@ -37,7 +37,7 @@ func (w *worker) setUpVolumes(ctx context.Context) bool {
 	w.watchSources()
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	err := w.agent.volumes.SetUp(ctx, w.withAddresses(), sources{w.agent})
+	err := w.agent.volumes.SetUp(ctx, w.withAddresses(), sources{w})
 	if err != nil {
 		w.about(nil).warn("FailedMount", "%v", err)
 	}
@@ -48,6 +48,14 @@ func (w *worker) setUpVolumes(ctx context.Context) bool {
 
 func (w *worker) refreshVolumes(ctx context.Context, plan *lifecycle.Plan) {
 	v := &w.volumes
+	defer func() {
+		if due := v.tokens.due(); !due.IsZero() && !v.stale {
+			plan.WakeAt(due)
+		}
+	}()
+	if due := v.tokens.due(); !due.IsZero() && !time.Now().Before(due) {
+		v.stale = true
+	}
 	if !v.stale || !v.ready && !w.sandboxUsed() {
 		return
 	}
@@ -92,7 +100,7 @@ func (w *worker) watchSources() {
 
 // withAddresses is the pod as the downward API shows it, before its status has been written.
 func (w *worker) withAddresses() *corev1.Pod {
-	pod, hostIP := *w.pod, w.agent.config.IP.String()
+	pod, hostIP := *w.pod, w.agent.hostIP()
 	pod.Status.HostIP, pod.Status.HostIPs = hostIP, []corev1.HostIP{{IP: hostIP}}
 	pod.Status.PodIP, pod.Status.PodIPs = w.podIP(), []corev1.PodIP{{IP: w.podIP()}}
 	return &pod
@@ -113,7 +121,7 @@ func (w *worker) volumeMounts(c *corev1.Container, env podconfig.Env) ([]runtime
 }
 
 // sources is the one way by which pods get ConfigMaps and Secrets.
-type sources struct{ agent *Agent }
+type sources struct{ *worker }
 
 func (s sources) ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
 	return client.ConfigMaps(s.agent.config.Client).Get(ctx, namespace, name)
@@ -125,6 +133,9 @@ func (s sources) Secret(ctx context.Context, namespace, name string) (*corev1.Se
 
 func (s sources) Allocatable() corev1.ResourceList { return s.agent.machine.capacity }
 
-func (s sources) Token(context.Context, *corev1.Pod, *corev1.ServiceAccountTokenProjection) (string, error) {
-	return "", errors.New("this node cannot provide service account tokens")
+func (s sources) Token(ctx context.Context, pod *corev1.Pod, projection *corev1.ServiceAccountTokenProjection) (string, error) {
+	if s.volumes.tokens == nil {
+		s.volumes.tokens = podTokens{}
+	}
+	return s.volumes.tokens.get(ctx, s.agent.config.Tokens, pod, projection)
 }

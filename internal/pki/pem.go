@@ -63,14 +63,17 @@ func readPEM[T any](path string, parse func([]byte) (*T, error)) (*T, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: restore it from a backup", err)
 	}
-	var parsed *T
-	if block, _ := pem.Decode(data); block == nil {
-		err = errors.New("it holds no PEM block")
-	} else {
-		parsed, err = parse(block.Bytes)
-	}
+	parsed, err := parsePEM(data, parse)
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w): restore it from a backup", path, err)
 	}
 	return parsed, nil
+}
+
+func parsePEM[T any](data []byte, parse func([]byte) (*T, error)) (*T, error) {
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return nil, errors.New("it holds no PEM block")
+	}
+	return parse(block.Bytes)
 }

@@ -17,7 +17,6 @@ func (r *Registry) completePod(ctx context.Context, k *kinds.Kind, obj, old Obje
 	if !isPod {
 		return nil
 	}
-	tolerateShortOutages(pod)
 	if old != nil {
 		keepPriority(pod, old.(*corev1.Pod))
 		return nil
@@ -47,20 +46,6 @@ func (r *Registry) assignServiceAccount(ctx context.Context, pod *corev1.Pod) er
 		pod.Spec.ImagePullSecrets = slices.Clone(account.(*corev1.ServiceAccount).ImagePullSecrets)
 	}
 	return nil
-}
-
-func tolerateShortOutages(pod *corev1.Pod) {
-	const seconds = 300
-	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		covered := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return (t.Key == taint || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")
-		})
-		if !covered {
-			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
-				Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(seconds)),
-			})
-		}
-	}
 }
 
 func assignPriority(pod *corev1.Pod) {

@@ -48,6 +48,8 @@ func serve(ctx context.Context, listener net.Listener, keys *keys, log logrus.Fi
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       90 * time.Second,
 		MaxHeaderBytes:    1 << 20,
+		// An agent has one connection, with a watch on it for each Secret and ConfigMap of its pods.
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 5000},
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(listener, "", "") }()

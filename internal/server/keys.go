@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -40,8 +41,10 @@ func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
 		"localhost", "127.0.0.1", "::1", config.Node.Name,
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
 	}, config.TLSNames...)
-	if config.Node.IP.IsValid() {
-		hosts = append(hosts, config.Node.IP.String())
+	for _, address := range []netip.Addr{config.Cluster.ServiceCIDR.Addr().Next(), config.Node.IP, config.Node.ExternalIP, config.AdvertiseAddress} {
+		if address.IsValid() {
+			hosts = append(hosts, address.String())
+		}
 	}
 	if name, err := os.Hostname(); err == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(name))) == 0 {
 		hosts = append(hosts, name)
@@ -50,7 +53,7 @@ func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
 	return k, nil
 }
 
-func (k *keys) writeKubeconfig(config Config) error {
+func (k *keys) writeKubeconfigs(dir *datadir.Dir, config Config) error {
 	host := "127.0.0.1"
 	if config.BindAddress.IsValid() && !config.BindAddress.IsUnspecified() {
 		host = config.BindAddress.String()
@@ -58,6 +61,9 @@ func (k *keys) writeKubeconfig(config Config) error {
 	content, err := pki.Kubeconfig("https://"+net.JoinHostPort(host, strconv.Itoa(int(config.Port))), k.serverCA.Certificate, k.admin)
 	if err != nil {
 		return err
+	}
+	if err := writePrivate(dir.Join(adminKubeconfig), string(content)); err != nil {
+		return dir.Explain(err)
 	}
 	// The file is replaced by a rename, which must hit neither a link nor a device.
 	path := config.Kubeconfig

@@ -3,32 +3,55 @@ package server
 import (
 	"context"
 
+	"mini/internal/admission/failover"
+	"mini/internal/admission/service"
 	"mini/internal/client"
 	"mini/internal/controller/deployment"
+	"mini/internal/controller/endpoints"
 	"mini/internal/controller/eventexpiry"
 	"mini/internal/controller/gc"
+	"mini/internal/controller/kubernetesservice"
 	"mini/internal/controller/namespace"
+	"mini/internal/controller/nodelifecycle"
 	"mini/internal/controller/podcidr"
+	"mini/internal/controller/podgc"
 	"mini/internal/controller/replicaset"
 	"mini/internal/controller/serviceaccount"
+	"mini/internal/controller/tainteviction"
+	"mini/internal/join"
 	"mini/internal/reconcile"
 	"mini/internal/scheduler"
 )
 
-func startControlPlane(ctx context.Context, loops *reconcile.Supervisor, api client.Interface, config Config) {
+func (s *server) addAdmitters() error {
+	allocate, err := service.New(s.objects, service.Config{ServiceCIDR: s.Cluster.ServiceCIDR, ClusterDNS: s.Cluster.ClusterDNS})
+	s.objects.AddMutator(allocate)
+	s.objects.AddMutator(failover.New(s.Failover))
+	s.objects.AddMutator(s.access.tokens.Mount)
+	return err
+}
+
+func (s *server) startControlPlane(ctx context.Context, loops *reconcile.Supervisor) {
 	for _, loop := range []struct {
 		name  string
 		build func(client.Interface) reconcile.Runner
 	}{
 		{"namespace", namespace.New},
 		{"serviceaccount", serviceaccount.New},
-		{"podcidr", func(c client.Interface) reconcile.Runner { return podcidr.New(c, config.ClusterCIDR) }},
+		{"podcidr", func(c client.Interface) reconcile.Runner { return podcidr.New(c, s.Cluster.ClusterCIDR) }},
 		{"deployment", deployment.New},
 		{"replicaset", replicaset.New},
 		{"scheduler", scheduler.New},
 		{"garbagecollector", gc.New},
 		{"eventexpiry", eventexpiry.New},
+		{"endpoints", endpoints.New},
+		{"kubernetesservice", func(c client.Interface) reconcile.Runner { return kubernetesservice.New(c, s.apiService(ctx)) }},
+		{"nodelifecycle", func(c client.Interface) reconcile.Runner { return nodelifecycle.New(c, s.ownNodeName()) }},
+		{"tainteviction", func(c client.Interface) reconcile.Runner { return tainteviction.New(c, s.Failover) }},
+		{"podgc", podgc.New},
+		{"tokenexpiry", join.Sweeper},
+		{"noderevocation", func(client.Interface) reconcile.Runner { return s.gate.Revoker() }},
 	} {
-		loops.Go(ctx, loop.name, func() reconcile.Runner { return loop.build(api) })
+		loops.Go(ctx, loop.name, func() reconcile.Runner { return loop.build(s.api) })
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net"
 	"net/netip"
 
 	"github.com/sirupsen/logrus"
@@ -15,10 +16,13 @@ import (
 	"mini/internal/client"
 	"mini/internal/controller/namespace"
 	"mini/internal/datadir"
+	"mini/internal/join"
 	"mini/internal/pki"
+	"mini/internal/podstate"
 	"mini/internal/reconcile"
 	"mini/internal/registry"
 	"mini/internal/store/bolt"
+	"mini/internal/tunnel"
 	"mini/internal/version"
 )
 
@@ -27,76 +31,114 @@ type Config struct {
 	DataDir        string
 	Kubeconfig     string
 	KubeconfigMode fs.FileMode
-	// BindAddress is the zero value for all addresses.
-	BindAddress  netip.Addr
-	Port         uint16
-	TLSNames     []string
-	ClusterCIDR  netip.Prefix
-	DisableAgent bool
-	Node         agent.Node
+	// BindAddress is the zero value for all addresses, and AdvertiseAddress for the node's.
+	BindAddress, AdvertiseAddress netip.Addr
+	Port                          uint16
+	TLSNames                      []string
+	// Token is nil to keep the one that there is, or to make one.
+	Token          *join.Token
+	EncryptSecrets bool
+	Cluster        join.Settings
+	Failover       podstate.Failover
+	DisableAgent   bool
+	Node           agent.NodeConfig
+}
+
+// server is the parts, as far as they have been made.
+type server struct {
+	Config
+	log     logrus.FieldLogger
+	dir     *datadir.Dir
+	objects *registry.Registry
+	api     client.Interface
+	keys    *keys
+	access  *access
+	gate    *join.Gate
+	nodes   nodeRouter
 }
 
 // Run serves until ctx ends. Containers go on running after that.
 func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error) {
-	dir, err := datadir.Open(config.DataDir)
-	if err != nil {
+	s := &server{Config: config, log: log, nodes: nodeRouter{name: config.Node.Name, tunnels: &tunnel.Hub{}}}
+	if s.dir, err = datadir.Open(config.DataDir); err != nil {
 		return err
 	}
-	defer dir.Close()
+	defer s.dir.Close()
 	listener, err := listen(config)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
+	if err := config.Node.CheckNetwork(config.Cluster); err != nil {
+		return err
+	}
 
-	db, err := bolt.Open(dir.Join("server", "db", "state.db"), bolt.Options{})
+	db, err := bolt.Open(s.dir.Join("server", "db", "state.db"), bolt.Options{})
 	if err != nil {
-		return dir.Explain(err)
+		return s.dir.Explain(err)
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	objects, err := registry.New(ctx, db, registry.Options{})
-	if err != nil {
-		return err
+	if err := s.prepare(ctx, db); err != nil {
+		return s.dir.Explain(err)
 	}
-	keys, err := loadKeys(dir, config)
-	if err != nil {
-		return dir.Explain(err)
-	}
-	access, err := newAccess(dir, objects, pki.EncodeCertificate(keys.serverCA.Certificate), auth.Certificates{Authority: keys.clientCA.Certificate})
-	if err != nil {
-		return err
-	}
-	api := client.Local(objects)
-
-	nodes := &ownNode{name: config.Node.Name}
 	if !config.DisableAgent {
-		if nodes.agent, err = agent.New(dir, config.Node, config.ClusterCIDR, api, log); err != nil {
+		cluster := agent.Cluster{Settings: config.Cluster, API: s.api, Tokens: s.access.tokens.Issue}
+		if s.nodes.own, err = agent.NewNode(s.dir, s.ownNode(), cluster, log); err != nil {
 			return err
 		}
-		defer nodes.agent.Close()
+		defer s.nodes.own.Close()
 	}
-	if err := keys.writeKubeconfig(config); err != nil {
+	if err := s.keys.writeKubeconfigs(s.dir, config); err != nil {
 		return err
 	}
-	// On a full disk this fails, and the API must come up all the same, for deletions to be made.
-	if err := namespace.CreateStandard(ctx, api); err != nil {
-		log.Warnf("create the standard namespaces: %v", err)
-	}
+	return s.run(ctx, listener)
+}
 
-	loops := reconcile.NewSupervisor(log)
+// prepare makes all that needs no goroutine.
+func (s *server) prepare(ctx context.Context, db *bolt.Store) (err error) {
+	if s.objects, err = openRegistry(ctx, s.dir, db, s.EncryptSecrets); err != nil {
+		return err
+	}
+	s.api = client.Local(s.objects)
+	if err := s.checkRanges(ctx); err != nil {
+		return err
+	}
+	if s.keys, err = loadKeys(s.dir, s.Config); err != nil {
+		return err
+	}
+	s.access, err = newAccess(s.dir, s.objects, pki.EncodeCertificate(s.keys.serverCA.Certificate), auth.Certificates{Authority: s.keys.clientCA.Certificate})
+	if err != nil {
+		return err
+	}
+	if err := s.addAdmitters(); err != nil {
+		return err
+	}
+	token, err := loadToken(s.dir, s.Token, s.keys.serverCA.Certificate)
+	s.gate = join.NewGate(join.Config{
+		API: s.api, ClientCA: s.keys.clientCA, Token: token, Settings: s.Cluster, OwnNode: s.ownNodeName(), Tunnels: s.nodes.tunnels,
+	})
+	return err
+}
+
+func (s *server) run(ctx context.Context, listener net.Listener) error {
+	// On a full disk this fails, and the API must come up all the same, for deletions to be made.
+	if err := namespace.CreateStandard(ctx, s.api); err != nil {
+		s.log.Warnf("create the standard namespaces: %v", err)
+	}
+	loops := reconcile.NewSupervisor(s.log)
 	defer loops.Wait()
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
-	access.start(ctx, loops, api, log)
-	startControlPlane(ctx, loops, api, config)
-	if nodes.agent != nil {
-		nodes.agent.Start(ctx, loops)
+	s.access.start(ctx, loops, s.api, s.log)
+	s.startControlPlane(ctx, loops)
+	if s.nodes.own != nil {
+		s.nodes.own.Start(ctx, loops)
 	}
 
-	log.WithFields(logrus.Fields{"version": version.Mini(), "address": listener.Addr(), "kubeconfig": config.Kubeconfig}).Info("mini is serving")
-	defer log.Info("mini is stopping; containers go on running")
-	return serve(ctx, listener, keys, log, apiserver.New(apiserver.Config{
-		Registry: objects, Nodes: nodes, Loops: loops.Statuses, Log: log,
-		Authenticator: access.authenticator, Authorizer: access.authorizer, Tokens: access.tokens,
-	}))
+	s.log.WithFields(logrus.Fields{"version": version.Mini(), "address": listener.Addr(), "kubeconfig": s.Kubeconfig}).Info("mini is serving")
+	defer s.log.Info("mini is stopping; containers go on running")
+	return serve(ctx, listener, s.keys, s.log, s.gate.Before(apiserver.New(apiserver.Config{
+		Registry: s.objects, Nodes: s.nodes, Loops: loops.Statuses, Log: s.log,
+		Authenticator: s.access.authenticator, Authorizer: s.access.authorizer, Tokens: s.access.tokens,
+	})))
 }

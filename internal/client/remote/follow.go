@@ -25,7 +25,7 @@ const (
 func (c *Client) follow(ctx context.Context, e endpoint, m *mirror) error {
 	version := ""
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		began := time.Now()
+		began, from := time.Now(), version
 		err := c.catchUp(ctx, e, m, &version)
 		switch {
 		case apierrors.IsResourceExpired(err), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
@@ -33,7 +33,7 @@ func (c *Client) follow(ctx context.Context, e endpoint, m *mirror) error {
 		case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsNotFound(err):
 			return err
 		}
-		if time.Since(began) > time.Second {
+		if time.Since(began) > time.Second || version != from && version != "" {
 			pause = firstRetry
 		}
 		select {

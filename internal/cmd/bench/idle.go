@@ -11,10 +11,10 @@ import (
 	"mini/internal/testenv/site"
 )
 
-// usage sums counters of /proc over mini's processes.
-type usage struct{ pssKiB, anonymousKiB, writtenBytes, cpuNanoseconds float64 }
+// usage sums counters of /proc over mini's processes, and has that of the host's cable.
+type usage struct{ pssKiB, anonymousKiB, writtenBytes, cpuNanoseconds, trafficBytes float64 }
 
-func measureIdle(title string, m *site.Mini, idle time.Duration) ([]figure, error) {
+func measureIdle(title string, m *site.Mini, idle time.Duration, withTraffic bool) ([]figure, error) {
 	time.Sleep(settle)
 	before, err := usageOf(m)
 	if err != nil {
@@ -22,15 +22,21 @@ func measureIdle(title string, m *site.Mini, idle time.Duration) ([]figure, erro
 	}
 	time.Sleep(idle)
 	after, err := usageOf(m)
-	return []figure{
+	figures := []figure{
 		{title + ": PSS", "MiB", []float64{after.pssKiB / 1024}},
 		{title + ": anonymous memory", "MiB", []float64{after.anonymousKiB / 1024}},
 		{title + ": CPU", "% of a core", []float64{100 * (after.cpuNanoseconds - before.cpuNanoseconds) / float64(idle)}},
 		{title + ": disk writes", "bytes a minute", []float64{(after.writtenBytes - before.writtenBytes) / idle.Minutes()}},
-	}, err
+	}
+	if withTraffic {
+		figures = append(figures, figure{title + ": traffic", "MB a day", []float64{(after.trafficBytes - before.trafficBytes) / 1e6 * 24 / idle.Hours()}})
+	}
+	return figures, err
 }
 
 func usageOf(m *site.Mini) (u usage, err error) {
+	traffic, err := m.Traffic()
+	u.trafficBytes = float64(traffic)
 	// add finds the number that follows a label in a file.
 	add := func(sum *float64, path, label string) {
 		content, readErr := os.ReadFile(path)

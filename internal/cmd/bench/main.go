@@ -25,7 +25,7 @@ func main() {
 	flag.Parse()
 	sandbox.Enter()
 
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute+2**idle)
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute+3**idle)
 	figures, err := measure(ctx, *binary, *idle)
 	cancel()
 	if err != nil {

@@ -33,12 +33,8 @@ type cluster struct {
 	*kubernetes.Clientset
 }
 
-func measure(ctx context.Context, built string, idle time.Duration) ([]figure, error) {
+func measure(ctx context.Context, binary string, idle time.Duration) ([]figure, error) {
 	lan, err := site.New()
-	if err != nil {
-		return nil, err
-	}
-	binary, err := install(built)
 	if err != nil {
 		return nil, err
 	}
@@ -54,32 +50,42 @@ func measure(ctx context.Context, built string, idle time.Duration) ([]figure, e
 		}
 		cold.samples = append(cold.samples, milliseconds(took))
 	}
-	atRest, err := measureIdle("Idle server with one pod", c.Mini, idle)
+	atRest, err := measureIdle("Idle server with one pod", c.Mini, idle, false)
 	if err != nil {
 		return nil, err
 	}
 	one := figure{name: "One pod, create to Ready", unit: "ms"}
 	for i := range podStarts {
 		began := time.Now()
-		if err := c.runPod(ctx, fmt.Sprint("pod-", i)); err != nil {
+		if err := c.runPod(ctx, fmt.Sprint("pod-", i), ""); err != nil {
 			return nil, err
 		}
 		one.samples = append(one.samples, milliseconds(time.Since(began)))
 	}
-	return append(atRest, cold, one), nil
+	c.Signal(syscall.SIGTERM)
+	several, err := measureAgents(ctx, lan, binary, idle)
+	return slices.Concat(atRest, []figure{cold, one}, several), err
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // install copies the binary, so that its pages are shared with no other process.
-func install(built string) (string, error) {
+func install(built, host string) (string, error) {
 	source, err := os.Open(built)
 	if err != nil {
 		return "", err
 	}
 	defer source.Close()
-	path := filepath.Join(sandbox.Scratch(), "mini")
+	path := filepath.Join(sandbox.Scratch(), host, "mini")
 	return path, atomicfile.Copy(path, source, 0o755)
+}
+
+func addImage(m *site.Mini) error {
+	image, err := testimage.Busybox()
+	if err != nil {
+		return err
+	}
+	return testimage.Save(filepath.Join(m.ImageDir(), "busybox.tar"), imageName, image)
 }
 
 // coldStart times a first start, with no keys, no store and the image still an archive.
@@ -88,9 +94,8 @@ func coldStart(ctx context.Context, lan *site.Site, binary string) (*cluster, ti
 	if err != nil {
 		return nil, 0, err
 	}
-	image, err := testimage.Busybox()
-	if err == nil {
-		err = testimage.Save(filepath.Join(server.ImageDir(), "busybox.tar"), imageName, image)
+	if server.Binary, err = install(binary, server.Name); err == nil {
+		err = addImage(server)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -101,17 +106,17 @@ func coldStart(ctx context.Context, lan *site.Site, binary string) (*cluster, ti
 	}
 	c := &cluster{Mini: server}
 	if c.Clientset, err = server.Connect(ctx); err == nil {
-		err = c.runPod(ctx, "first")
+		err = c.runPod(ctx, "first", "")
 	}
 	return c, time.Since(began), err
 }
 
-// runPod creates a pod and returns when a watch shows it Ready.
-func (c *cluster) runPod(ctx context.Context, name string) error {
+// runPod creates a pod and returns when a watch shows it Ready. Without a node, it is scheduled.
+func (c *cluster) runPod(ctx context.Context, name, node string) error {
 	pods := c.CoreV1().Pods(metav1.NamespaceDefault)
 	created, err := pods.Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: imageName, Command: []string{"sleep", "3600"}}}},
+		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "main", Image: imageName, Command: []string{"sleep", "3600"}}}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return err

@@ -25,6 +25,8 @@ type Env map[string]string
 
 // Sources give the values that are not in the spec itself.
 type Sources struct {
+	// Links are variables that any other of the same name replaces.
+	Links     Env
 	ConfigMap func(name string) (*corev1.ConfigMap, error)
 	Secret    func(name string) (*corev1.Secret, error)
 	Field     func(*corev1.ObjectFieldSelector) (string, error)
@@ -36,6 +38,7 @@ type Sources struct {
 func ResolveEnv(c *corev1.Container, sources Sources) (Env, error) {
 	r := resolver{Sources: sources, read: map[[2]string]map[string]string{}}
 	env := Env{}
+	maps.Copy(env, sources.Links)
 	for _, from := range c.EnvFrom {
 		var data map[string]string
 		var err error

@@ -86,13 +86,24 @@ func ParseResolver(content string) Resolver {
 	return r
 }
 
-// WithoutLoopback drops the servers that a pod with its own network cannot reach.
-func (r Resolver) WithoutLoopback() Resolver {
-	r.Nameservers = slices.DeleteFunc(slices.Clone(r.Nameservers), func(server string) bool {
-		address, err := netip.ParseAddr(server)
-		return err != nil || address.IsLoopback() || address.IsUnspecified()
-	})
-	return r
+// ChooseResolver gives what a pod's dnsPolicy selects: the cluster's resolver or the node's.
+func ChooseResolver(pod *corev1.Pod, node Resolver, clusterDNS netip.Addr) Resolver {
+	policy, onHost := pod.Spec.DNSPolicy, pod.Spec.HostNetwork
+	if policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !onHost {
+		return Resolver{
+			Nameservers: []string{clusterDNS.String()}, Options: []string{"ndots:5"},
+			Searches: append([]string{pod.Namespace + ".svc." + clusterDomain, "svc." + clusterDomain, clusterDomain}, node.Searches...),
+		}
+	}
+	// A pod with its own network cannot reach a resolver on the node's loopback, or by IPv6. The
+	// cluster's forwards to that one, and so stands in for it.
+	node.Nameservers = slices.Clone(node.Nameservers)
+	for i, server := range node.Nameservers {
+		if address, _ := netip.ParseAddr(server); !onHost && (!address.Is4() || address.IsLoopback() || address.IsUnspecified()) {
+			node.Nameservers[i] = clusterDNS.String()
+		}
+	}
+	return node
 }
 
 // ResolvConf is a pod's /etc/resolv.conf: what its dnsPolicy selects, with its dnsConfig on top.

@@ -2,6 +2,7 @@ package podconfig
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -122,8 +123,43 @@ func TestCheckSupported(t *testing.T) {
 	}, func(pod *corev1.Pod) string { return fmt.Sprint(CheckSupported(pod, true)) })
 }
 
+func TestDNSPolicies(t *testing.T) {
+	node := ParseResolver("nameserver 127.0.0.53\nnameserver 192.0.2.1\nsearch lan")
+	cluster := "|search ns.svc.cluster.local svc.cluster.local cluster.local lan\nnameserver 10.43.0.10\noptions ndots:5\n|"
+	table(t, map[string]string{
+		`dnsPolicy: ClusterFirst`:                                cluster,
+		`dnsPolicy: ClusterFirstWithHostNet, hostNetwork: true`:  cluster,
+		`dnsPolicy: ClusterFirst, hostNetwork: true`:             "|search lan\nnameserver 127.0.0.53\nnameserver 192.0.2.1\n|",
+		`dnsPolicy: Default`:                                     "|search lan\nnameserver 10.43.0.10\nnameserver 192.0.2.1\n|",
+		`dnsPolicy: None, dnsConfig: {nameservers: [192.0.2.9]}`: "|nameserver 192.0.2.9\n|",
+	}, func(pod *corev1.Pod) string {
+		return "|" + ResolvConf(pod, ChooseResolver(pod, node, netip.MustParseAddr("10.43.0.10"))) + "|"
+	})
+}
+
+func TestServiceLinks(t *testing.T) {
+	database, headless := &corev1.Service{}, &corev1.Service{}
+	database.Name, database.Spec.ClusterIP = "my-db", "10.43.0.7"
+	database.Spec.Ports = []corev1.ServicePort{{Port: 5432}, {Name: "stats-d", Port: 81, Protocol: corev1.ProtocolUDP}}
+	headless.Name, headless.Spec.ClusterIP, headless.Spec.Ports = "headless", "None", database.Spec.Ports
+	links := func(spec string) Env {
+		return ServiceLinks(parse(t, spec), []*corev1.Service{database, headless}, netip.MustParsePrefix("10.43.0.0/16"))
+	}
+	for name, want := range map[string]string{
+		"KUBERNETES_SERVICE_HOST": "10.43.0.1", "KUBERNETES_SERVICE_PORT": "443", "MY_DB_SERVICE_PORT": "5432", "MY_DB_PORT": "tcp://10.43.0.7:5432",
+		"MY_DB_SERVICE_PORT_STATS_D": "81", "MY_DB_PORT_81_UDP_PROTO": "udp", "HEADLESS_SERVICE_HOST": "",
+	} {
+		if got := links("")[name]; got != want {
+			t.Errorf("%s is %q, want %q", name, got, want)
+		}
+	}
+	if env := links("enableServiceLinks: false"); env["MY_DB_PORT"] != "" || env["KUBERNETES_PORT"] != "tcp://10.43.0.1:443" {
+		t.Errorf("without links: %v", env)
+	}
+}
+
 func TestNames(t *testing.T) {
-	node := ParseResolver("# made\r\nnameserver 127.0.0.53\r\nnameserver 192.0.2.1 ; first\nsearch lan .\noptions ndots:1 edns0").WithoutLoopback()
+	node := ParseResolver("# made\r\nnameserver 192.0.2.1 ; first\r\nsearch lan .\noptions ndots:1 edns0")
 	table(t, map[string]string{
 		``:                            "|search lan\nnameserver 192.0.2.1\noptions ndots:1 edns0\n|app<nil>",
 		`hostname: h, subdomain: set`: "10.0.0.2\th.set.ns.svc.cluster.local\th\n",

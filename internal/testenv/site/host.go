@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
 	"mini/internal/testenv/sandbox"
@@ -45,6 +46,24 @@ func (s *Site) AddHost() (*Host, error) {
 		fmt.Sprintf("-n %s link set eth0 up", h.Name),
 		fmt.Sprintf("-n %s link set lo up", h.Name),
 	)
+}
+
+// Plug connects the host's cable, or pulls it.
+func (h *Host) Plug(in bool) error {
+	if in {
+		return ip("link set " + h.Name + " master lan")
+	}
+	// The link stays up, as when a switch further on fails: nobody is told.
+	return ip("link set " + h.Name + " nomaster")
+}
+
+// Traffic gives the bytes that the host has sent and received, headers included.
+func (h *Host) Traffic() (uint64, error) {
+	link, err := netlink.LinkByName(h.Name)
+	if err != nil {
+		return 0, err
+	}
+	return link.Attrs().Statistics.RxBytes + link.Attrs().Statistics.TxBytes, nil
 }
 
 func ip(commands ...string) error {

@@ -40,6 +40,16 @@ func (s *Site) NewServer(binary string, flags ...string) (*Mini, error) {
 	return m, nil
 }
 
+// NewAgent prepares `mini agent` for a server that has been started, with its node token.
+func (s *Site) NewAgent(server *Mini, flags ...string) (*Mini, error) {
+	token, err := os.ReadFile(filepath.Join(server.DataDir, "server", "node-token"))
+	if err != nil {
+		return nil, err
+	}
+	// A flag that is given twice has the later value.
+	return s.newMini(server.Binary, "agent", append([]string{"--server", "https://" + server.Address + ":6443", "--token", string(token)}, flags...))
+}
+
 func (s *Site) newMini(binary, mode string, flags []string) (*Mini, error) {
 	host, err := s.AddHost()
 	if err != nil {

@@ -1,0 +1,115 @@
+// Package agent assembles a node: the server's own, or that of `mini agent`.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"mini/internal/client"
+	"mini/internal/datadir"
+	"mini/internal/join"
+	"mini/internal/network"
+	"mini/internal/network/hostaddr"
+	"mini/internal/node"
+	"mini/internal/reconcile"
+	"mini/internal/version"
+)
+
+// NodeConfig is what a user can say about a node.
+type NodeConfig struct {
+	Name string
+	// IP is the zero value to have it found, on Interface if that is set.
+	IP, ExternalIP netip.Addr
+	Interface      string
+	Labels         map[string]string
+	Taints         []corev1.Taint
+	MaxPods        int
+	// DNSForwards are this node's own, and go before the cluster's.
+	DNSForwards []string
+	// toward is the server's address, for an agent.
+	toward netip.Addr
+}
+
+// Address says how the node's address is found.
+func (n NodeConfig) Address(settings join.Settings) hostaddr.Source {
+	return hostaddr.Source{Fixed: n.IP, Interface: n.Interface, Toward: n.toward, Exclude: []netip.Prefix{settings.ClusterCIDR, settings.ServiceCIDR}}
+}
+
+// CheckNetwork finds settings that cannot work on this machine, and changes nothing.
+func (n NodeConfig) CheckNetwork(settings join.Settings) error {
+	config, err := n.network(settings)
+	if err != nil {
+		return err
+	}
+	return network.Check(config)
+}
+
+func (n NodeConfig) network(settings join.Settings) (network.Config, error) {
+	config := network.Config{
+		NodeName: n.Name, Interface: n.Interface, Overlay: network.Overlay(settings.Overlay),
+		ClusterCIDR: settings.ClusterCIDR, ServiceCIDR: settings.ServiceCIDR, ClusterDNS: settings.ClusterDNS,
+	}
+	own := map[string]bool{}
+	for i, text := range slices.Concat(n.DNSForwards, settings.DNSForwards) {
+		forward, err := network.ParseForward(text)
+		if err != nil {
+			return config, fmt.Errorf("--dns-forward %q: %w", text, err)
+		}
+		if i < len(n.DNSForwards) {
+			own[forward.Zone] = true
+		} else if own[forward.Zone] {
+			continue
+		}
+		config.Forwards = append(config.Forwards, forward)
+	}
+	return config, nil
+}
+
+// Cluster is a node's way to the rest of the cluster.
+type Cluster struct {
+	Settings join.Settings
+	API      client.Interface
+	Tokens   node.TokenIssuer
+}
+
+// Node is what runs pods on this machine, with their network.
+type Node struct {
+	*node.Agent
+	network network.Config
+}
+
+// NewNode prepares the node of a data directory.
+func NewNode(dir *datadir.Dir, n NodeConfig, cluster Cluster, log logrus.FieldLogger) (*Node, error) {
+	settings := cluster.Settings
+	links, err := n.network(settings)
+	if err != nil {
+		return nil, err
+	}
+	links.Client, links.Log = cluster.API, log
+	pods, err := node.New(node.Config{
+		Name: n.Name, Address: n.Address(settings), ExternalIP: n.ExternalIP, Labels: n.Labels, Taints: n.Taints, MaxPods: n.MaxPods,
+		DataDir: dir.Path, RunDir: dir.RunDir(), KubeletVersion: version.Kubernetes, Client: cluster.API, Tokens: cluster.Tokens, Log: log,
+		ClusterCIDR: settings.ClusterCIDR, ServiceCIDR: settings.ServiceCIDR, ClusterDNS: settings.ClusterDNS,
+		PodMTU: func(address netip.Addr) (int, error) {
+			config := links
+			config.NodeIP = cmp.Or(n.ExternalIP, address)
+			return network.PodMTU(config)
+		},
+	})
+	if err != nil {
+		return nil, dir.Explain(err)
+	}
+	return &Node{Agent: pods, network: links}, nil
+}
+
+// Start runs the node's loops until ctx ends.
+func (n *Node) Start(ctx context.Context, loops *reconcile.Supervisor) {
+	network.Start(ctx, loops, n.network)
+	n.Agent.Start(ctx, loops)
+}

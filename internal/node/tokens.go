@@ -1,0 +1,73 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"mini/internal/node/lifecycle"
+)
+
+// TokenIssuer asks for a token of a ServiceAccount.
+type TokenIssuer func(ctx context.Context, namespace, name string, request *authenticationv1.TokenRequest) (*authenticationv1.TokenRequest, error)
+
+const (
+	defaultTokenSeconds = 3600
+	longestTokenUse     = 24 * time.Hour
+	tokenRetry          = 30 * time.Second
+)
+
+// podTokens are the tokens in one pod's volumes. They are timed by how long they were asked
+// for, not by their expiry, so the node's clock need not agree with the server's.
+type podTokens map[tokenRequest]*podToken
+
+type tokenRequest struct {
+	audience string
+	seconds  int64
+}
+
+type podToken struct {
+	value   string
+	renewAt time.Time
+}
+
+// get gives the same token until four fifths of its life have passed, and after that for as long
+// as no other can be had.
+func (t podTokens) get(ctx context.Context, issue TokenIssuer, pod *corev1.Pod, projection *corev1.ServiceAccountTokenProjection) (string, error) {
+	wanted := tokenRequest{projection.Audience, ptr.Deref(projection.ExpirationSeconds, defaultTokenSeconds)}
+	held := t[wanted]
+	if held != nil && time.Now().Before(held.renewAt) {
+		return held.value, nil
+	}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+		ExpirationSeconds: &wanted.seconds,
+		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+	}}
+	if wanted.audience != "" {
+		request.Spec.Audiences = []string{wanted.audience}
+	}
+	granted, err := issue(ctx, pod.Namespace, pod.Spec.ServiceAccountName, request)
+	switch {
+	case err == nil:
+		life := lifecycle.Seconds(min(wanted.seconds, ptr.Deref(granted.Spec.ExpirationSeconds, wanted.seconds)))
+		t[wanted] = &podToken{granted.Status.Token, time.Now().Add(min(life/5*4, longestTokenUse))}
+	case held != nil:
+		held.renewAt = time.Now().Add(tokenRetry)
+	default:
+		return "", err
+	}
+	return t[wanted].value, nil
+}
+
+// due is when the first token is to be renewed, or the zero time if there is none.
+func (t podTokens) due() (first time.Time) {
+	for _, token := range t {
+		if first.IsZero() || token.renewAt.Before(first) {
+			first = token.renewAt
+		}
+	}
+	return first
+}

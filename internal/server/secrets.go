@@ -1,0 +1,78 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"mini/internal/atomicfile"
+	"mini/internal/datadir"
+	"mini/internal/join"
+	"mini/internal/registry"
+	"mini/internal/store"
+)
+
+// openRegistry writes a new encryption key only once the store has been read without the old
+// one, so that a key that is merely missing is never replaced.
+func openRegistry(ctx context.Context, dir *datadir.Dir, db store.Store, encrypt bool) (*registry.Registry, error) {
+	const keyBytes = 32
+	path := dir.Join("server", "cred", "encryption.key")
+	text, err := os.ReadFile(path)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !missing {
+		return nil, err
+	}
+	key, err := hex.DecodeString(string(bytes.TrimSpace(text)))
+	if missing {
+		key = make([]byte, keyBytes)
+		_, _ = rand.Read(key)
+	} else if err != nil || len(key) != keyBytes {
+		return nil, fmt.Errorf("%s is damaged: restore it from a backup", path)
+	}
+	cipher, err := store.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := registry.New(ctx, db, registry.Options{Cipher: cipher, Encrypt: encrypt})
+	if errors.Is(err, store.ErrWrongKey) {
+		return nil, fmt.Errorf("%w: restore %s from a backup", err, path)
+	}
+	if err == nil && missing {
+		err = writePrivate(path, hex.EncodeToString(key)+"\n")
+	}
+	return objects, err
+}
+
+// loadToken gives the token with which agents join, and keeps it in server/node-token.
+func loadToken(dir *datadir.Dir, given *join.Token, authority *x509.Certificate) (token join.Token, err error) {
+	path := dir.Join("server", "node-token")
+	text, err := os.ReadFile(path)
+	switch {
+	case given != nil:
+		token = *given
+	case errors.Is(err, fs.ErrNotExist):
+		token.Secret = join.NewSecret()
+	case err != nil:
+		return token, err
+	default:
+		if token, err = join.ParseToken(string(text)); err != nil {
+			return token, fmt.Errorf("%s holds no usable token: remove it to have a new one made, or give --token", path)
+		}
+	}
+	token.AuthorityHash = join.HashAuthority(authority)
+	return token, writePrivate(path, token.Text()+"\n")
+}
+
+func writePrivate(path, content string) error {
+	if err := atomicfile.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, []byte(content), 0o600)
+}
