@@ -1,10 +1,200 @@
 package network
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
 
+	"mini/internal/network/dns"
+	"mini/internal/network/firewall"
+	"mini/internal/network/kernel"
+	"mini/internal/network/overlay"
+	"mini/internal/network/podnet"
+	"mini/internal/network/proxy"
 	"mini/internal/reconcile"
 )
 
-// Start runs the node's network until ctx ends.
-func Start(ctx context.Context, supervisor *reconcile.Supervisor, config Config) {}
+// Start runs the node's network until ctx ends, as the loop "network". It changes nothing before
+// its subscriptions are in sync and the Node has a pod range, and undoes nothing when it stops.
+func Start(ctx context.Context, supervisor *reconcile.Supervisor, config Config) {
+	supervisor.Go(ctx, "network", func() reconcile.Runner { return newLoop(config) })
+}
+
+// task is the loop's key. Tasks run one at a time, and each is retried on its own.
+type task string
+
+const (
+	writeRules  task = "rules"
+	setRoutes   task = "routes"
+	endFlows    task = "UDP flows"
+	serveDNS    task = "DNS"
+	serveHealth task = "health checks"
+)
+
+type loop struct {
+	config Config
+	view   *view
+	health *reconcile.Health
+	add    func(task)
+	// fail has the loop built anew.
+	fail func(error)
+
+	table *firewall.Table
+	// tampered is set when another program has changed the table.
+	tampered atomic.Bool
+	rules    rules
+	host     *kernel.Events
+	resolver resolver
+	checks   proxy.HealthServers
+}
+
+// resolver is the running DNS server, if it has an address.
+type resolver struct {
+	address netip.AddrPort
+	cancel  func()
+	done    chan struct{}
+}
+
+func newLoop(config Config) *loop {
+	return &loop{
+		config: config.withDefaults(), view: newView(), checks: proxy.HealthServers{Namespace: config.Namespace},
+		rules: rules{flows: map[string]proxy.Flows{}, closed: proxy.Flows{}, checks: map[string]proxy.Health{}},
+	}
+}
+
+// Run implements reconcile.Runner.
+func (l *loop) Run(ctx context.Context, health *reconcile.Health) (err error) {
+	if err := l.config.validate(); err != nil {
+		return err
+	}
+	if l.table, err = firewall.Open(l.config.Namespace); err != nil {
+		return err
+	}
+	defer l.table.Close()
+	defer l.stopResolver()
+	defer func() { _ = l.checks.Set(nil) }() // Only opening a port can fail.
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	l.health, l.fail = health, fail
+	sources := append(l.view.sources(l.config.Client, l.config.NodeName), l.hostEvents, l.tableEvents)
+	err = (&reconcile.Loop[task]{Sources: sources, Reconcile: l.reconcile}).Run(ctx, health)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+func (l *loop) hostEvents(ctx context.Context, add func(task), synced func()) (err error) {
+	if l.host, err = kernel.HostEvents(l.config.Namespace); err != nil {
+		return err
+	}
+	l.add = add
+	synced()
+	return l.host.Run(ctx, func() { add(setRoutes) })
+}
+
+func (l *loop) tableEvents(ctx context.Context, add func(task), synced func()) error {
+	events, err := l.table.Tampering()
+	if err != nil {
+		return err
+	}
+	synced()
+	return events.Run(ctx, func() {
+		l.tampered.Store(true)
+		add(writeRules)
+	})
+}
+
+func (l *loop) reconcile(ctx context.Context, t task) (time.Duration, error) {
+	// A Node that is deleted leaves its range in force, so that the pods still have their rules.
+	node := l.rules.node
+	if pods := l.view.nodeNamed(l.config.NodeName).Pods; pods.IsValid() {
+		node = proxy.Node{Name: l.config.NodeName, Ranges: firewall.Ranges{Node: pods, Cluster: l.config.ClusterCIDR, Services: l.config.ServiceCIDR}}
+	}
+	switch {
+	case !node.Node.IsValid():
+		return 0, nil
+	case t == writeRules:
+		if err := podnet.CheckRanges(node.Node, node.Cluster); err != nil {
+			return 0, err
+		}
+		// The resolver first, so that the rules of an earlier run are not left without it.
+		if node != l.rules.node && l.serveDNS(ctx, node) != nil {
+			l.add(serveDNS)
+		}
+		return l.writeRules(node)
+	case node != l.rules.node:
+		// The overlay's port must not open before the rules guard it. They ask for the rest.
+		return 0, nil
+	case t == setRoutes:
+		return 0, l.setRoutes()
+	case t == endFlows:
+		return 0, l.endFlows()
+	case t == serveDNS:
+		return 0, l.serveDNS(ctx, node)
+	}
+	return 0, l.checks.Set(slices.Collect(maps.Values(l.rules.checks)))
+}
+
+func (l *loop) overlay() overlay.Plan {
+	self := l.view.nodeNamed(l.config.NodeName)
+	self.Name = l.config.NodeName
+	if !self.Pods.IsValid() {
+		self.Pods = l.rules.node.Node
+	}
+	return overlay.Compute(l.config.overlay(), self, l.view.allNodes())
+}
+
+func (l *loop) setRoutes() error {
+	plan := l.overlay()
+	return l.config.Namespace.Do(func() error {
+		if err := podnet.Repair(plan.Self.Pods); err != nil {
+			return err
+		}
+		device, err := plan.Apply()
+		if followErr := l.host.FollowNeighbours(device); err == nil {
+			err = followErr
+		}
+		return err
+	})
+}
+
+// serveDNS has the resolver listen on the gateway address.
+func (l *loop) serveDNS(ctx context.Context, node proxy.Node) error {
+	c, gateway := l.config, kernel.Gateway(node.Node)
+	if l.resolver.address.Addr() == gateway {
+		return nil
+	}
+	l.stopResolver()
+	server, err := dns.Listen(dns.Config{
+		Domain: c.ClusterDomain, Address: c.ClusterDNS, Cluster: c.ClusterCIDR, Services: c.ServiceCIDR, Catalog: l.view.catalog,
+		Forwards: c.Forwards, ResolvConf: c.ResolvConf, Namespace: c.Namespace, Fault: l.health.Fault, NodeAddress: l.view.nodeAddress,
+		IsNode: func(address netip.Addr) bool {
+			self := l.view.nodeNamed(c.NodeName)
+			return address == self.Internal || address == self.External
+		},
+	}, gateway)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	l.resolver = resolver{server.Address(), cancel, done}
+	go func() {
+		defer close(done)
+		if err := server.Run(ctx); ctx.Err() == nil {
+			l.fail(err)
+		}
+	}()
+	l.add(writeRules)
+	return nil
+}
+
+func (l *loop) stopResolver() {
+	if l.resolver.cancel != nil {
+		l.resolver.cancel()
+		<-l.resolver.done
+	}
+	l.resolver = resolver{}
+}

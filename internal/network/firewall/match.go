@@ -1,52 +1,195 @@
 package firewall
 
 import (
+	"encoding/binary"
 	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 )
 
-// Offsets in the IPv4 header.
 const (
-	sourceOffset      = 12
-	destinationOffset = 16
+	// Offsets in the IPv4 header.
+	checksum, source, destination = 10, 12, 16
+	// Offsets in the transport header.
+	sourcePort, destinationPort, tcpFlags = 0, 2, 13
+
+	is, isNot = expr.CmpOpEq, expr.CmpOpNeq
+	// first is the register at which a value or a key starts. Each further field takes the next.
+	first = unix.NFT_REG32_00
+	// redirected is the kernel's IPS_DST_NAT.
+	redirected = 1 << 5
+	// portUnreachable is the ICMP code.
+	portUnreachable = 3
 )
 
-func rule(parts ...Rule) Rule { return slices.Concat(parts...) }
+func join(parts ...rule) rule { return slices.Concat(parts...) }
 
-func drop() Rule { return Rule{&expr.Verdict{Kind: expr.VerdictDrop}} }
+func encode(expressions ...expr.Any) rule {
+	var encoded attributes
+	for _, e := range expressions {
+		data, err := expr.Marshal(unix.NFPROTO_INET, e)
+		if err != nil {
+			panic(err) // Only for a kind of expression that the library lacks.
+		}
+		encoded = encoded.nest(unix.NFTA_LIST_ELEM, data)
+	}
+	return rule(encoded)
+}
 
-// inputLinkPrefix is `iifname "PREFIX*"`: without a closing zero, only the prefix is compared.
-func inputLinkPrefix(prefix string) Rule {
-	return Rule{
-		&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte(prefix)},
+func verdict(kind expr.VerdictKind) rule { return encode(&expr.Verdict{Kind: kind}) }
+func drop() rule                         { return verdict(expr.VerdictDrop) }
+func accept() rule                       { return verdict(expr.VerdictAccept) }
+
+func compare(op expr.CmpOp, data ...byte) rule {
+	return encode(&expr.Cmp{Op: op, Register: first, Data: data})
+}
+
+func native(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+
+func mask(bits ...byte) rule {
+	return encode(&expr.Bitwise{SourceRegister: first, DestRegister: first, Len: uint32(len(bits)), Mask: bits, Xor: make([]byte, len(bits))})
+}
+
+// field loads a value into a register.
+type field func(register uint32) rule
+
+func meta(key expr.MetaKey) field {
+	return func(register uint32) rule { return encode(&expr.Meta{Key: key, Register: register}) }
+}
+
+func payload(base expr.PayloadBase, offset, length uint32) field {
+	return func(register uint32) rule {
+		return encode(&expr.Payload{DestRegister: register, Base: base, Offset: offset, Len: length})
 	}
 }
 
-// family is `meta nfproto PROTOCOL`.
-func family(protocol byte) Rule {
-	return Rule{
-		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{protocol}},
+func addressAt(offset uint32) field { return payload(expr.PayloadBaseNetworkHeader, offset, 4) }
+func portAt(offset uint32) field    { return payload(expr.PayloadBaseTransportHeader, offset, 2) }
+func transport() field              { return meta(expr.MetaKeyL4PROTO) }
+
+// original is `ct original KEY`. The library omits the direction for addresses, and gives it the wrong size.
+func original(key uint32) field {
+	return func(register uint32) rule {
+		data := attributes{}.number(unix.NFTA_CT_KEY, key).number(unix.NFTA_CT_DREG, register).bytes(unix.NFTA_CT_DIRECTION, []byte{0})
+		return rule(attributes{}.nest(unix.NFTA_LIST_ELEM, attributes{}.text(unix.NFTA_EXPR_NAME, "ct").nest(unix.NFTA_EXPR_DATA, data)))
 	}
 }
 
-// address is `ip saddr PREFIX` or `ip daddr PREFIX`. It must follow a match on the family.
-func address(offset uint32, operator expr.CmpOp, prefix netip.Prefix) Rule {
-	return Rule{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: net.CIDRMask(prefix.Bits(), 32), Xor: make([]byte, 4)},
-		&expr.Cmp{Op: operator, Register: 1, Data: prefix.Masked().Addr().AsSlice()},
+func key(fields ...field) (r rule) {
+	for i, f := range fields {
+		r = append(r, f(first+uint32(i))...)
 	}
+	return r
 }
+
+// member is `FIELD . FIELD @SET`.
+func member(name string, fields ...field) rule {
+	return join(key(fields...), encode(&expr.Lookup{SourceRegister: first, SetName: name}))
+}
+
+// dispatch is `FIELD . FIELD vmap @MAP`.
+func dispatch(name string, fields ...field) rule {
+	return join(key(fields...), encode(&expr.Lookup{SourceRegister: first, SetName: name, IsDestRegSet: true}))
+}
+
+// inputLink is `iifname "PREFIX*"`: without a closing zero, only the prefix is compared.
+func inputLink(prefix string) rule {
+	return join(key(meta(expr.MetaKeyIIFNAME)), compare(is, []byte(prefix)...))
+}
+
+func outputLink(name string) rule {
+	return join(key(meta(expr.MetaKeyOIFNAME)), compare(is, append([]byte(name), make([]byte, unix.IFNAMSIZ-len(name))...)...))
+}
+
+func family(number byte) rule   { return join(key(meta(expr.MetaKeyNFPROTO)), compare(is, number)) }
+func ipv4() rule                { return family(unix.NFPROTO_IPV4) }
+func protocol(number byte) rule { return join(key(transport()), compare(is, number)) }
+
+func toPort(port uint16) rule {
+	return join(key(portAt(destinationPort)), compare(is, binary.BigEndian.AppendUint16(nil, port)...))
+}
+
+// within compares an address with a range. It must follow ipv4.
+func within(f field, op expr.CmpOp, prefix netip.Prefix) rule {
+	r := key(f)
+	if !prefix.IsSingleIP() {
+		r = join(r, mask(net.CIDRMask(prefix.Bits(), 32)...))
+	}
+	return join(r, compare(op, prefix.Masked().Addr().AsSlice()...))
+}
+
+func from(op expr.CmpOp, prefix netip.Prefix) rule { return within(addressAt(source), op, prefix) }
+func to(op expr.CmpOp, prefix netip.Prefix) rule   { return within(addressAt(destination), op, prefix) }
+func only(address netip.Addr) netip.Prefix         { return netip.PrefixFrom(address, 32) }
 
 // noRouteBack is `fib saddr . iif oif 0`: an answer would not leave by the link that the packet came in on.
-func noRouteBack() Rule {
-	return Rule{
-		&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: make([]byte, 4)},
+func noRouteBack() rule {
+	return join(encode(&expr.Fib{Register: first, FlagSADDR: true, FlagIIF: true, ResultOIF: true}), compare(is, native(0)...))
+}
+
+// hostsOwn is `fib saddr type local` or `fib daddr type local`.
+func hostsOwn(offset uint32) rule {
+	lookup := &expr.Fib{Register: first, FlagSADDR: offset == source, FlagDADDR: offset == destination, ResultADDRTYPE: true}
+	return join(encode(lookup), compare(is, native(unix.RTN_LOCAL)...))
+}
+
+// connection tests bits of the connection's state or status.
+func connection(property expr.CtKey, bits uint32, set bool) rule {
+	op := is
+	if set {
+		op = isNot
 	}
+	return join(encode(&expr.Ct{Register: first, Key: property}), mask(native(bits)...), compare(op, native(0)...))
+}
+
+func isReply() rule {
+	return join(encode(&expr.Ct{Register: first, Key: expr.CtKeyDIRECTION}), compare(is, 1))
+}
+
+// oneIn is `numgen random mod N 0`.
+func oneIn(n int) rule {
+	return join(encode(&expr.Numgen{Register: first, Modulus: uint32(n), Type: unix.NFT_NG_RANDOM}), compare(is, native(0)...))
+}
+
+func redirect(number byte, endpoint netip.AddrPort) rule {
+	return join(protocol(number), encode(
+		&expr.Immediate{Register: unix.NFT_REG_1, Data: endpoint.Addr().AsSlice()},
+		&expr.Immediate{Register: unix.NFT_REG_2, Data: binary.BigEndian.AppendUint16(nil, endpoint.Port())},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: unix.NFT_REG_1, RegProtoMin: unix.NFT_REG_2},
+	))
+}
+
+// masquerade and sendAs pick ports at random, which keeps two clients that connect at once from
+// racing for the same one.
+func masquerade() rule { return encode(&expr.Masq{FullyRandom: true}) }
+
+func sendAs(address netip.Addr) rule {
+	return encode(
+		&expr.Immediate{Register: unix.NFT_REG_1, Data: address.AsSlice()},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: unix.NFT_REG_1, FullyRandom: true},
+	)
+}
+
+// rewrite is `ip saddr set ADDRESS` or `ip daddr set ADDRESS`, which connection tracking knows nothing of.
+func rewrite(offset uint32, address netip.Addr) rule {
+	return encode(
+		&expr.Immediate{Register: first, Data: address.AsSlice()},
+		&expr.Payload{
+			OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4,
+			CsumType: expr.CsumTypeInet, CsumOffset: checksum, CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
+		},
+	)
+}
+
+// clampSegments is `tcp flags syn tcp option maxseg size set rt mtu`. The kernel only ever lowers the size.
+func clampSegments() rule {
+	const syn, maxSegmentOption = 0x02, 2
+	return join(protocol(unix.IPPROTO_TCP), key(payload(expr.PayloadBaseTransportHeader, tcpFlags, 1)), mask(syn), compare(isNot, 0), encode(
+		&expr.Rt{Register: first, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: first, DestRegister: first, Op: expr.ByteorderHton, Len: 2, Size: 2},
+		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: maxSegmentOption, Offset: 2, Len: 2},
+	))
 }

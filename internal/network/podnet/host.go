@@ -1,89 +1,116 @@
 package podnet
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"mini/internal/network/kernel"
 )
 
-const (
-	// gatewayLabel marks the gateway among the addresses of the host's loopback link.
-	gatewayLabel  = "lo:mini"
-	loopbackIndex = 1
-	ethernetMTU   = 1500
-)
+const ethernetMTU = 1500
 
 func loopback() netlink.Link {
-	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex, Name: "lo"}}
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: kernel.LoopbackIndex, Name: "lo"}}
 }
 
 // checkOverlap finds a network that the pods' routes would cut the host off from.
 func checkOverlap(cluster netip.Prefix) error {
-	addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
-	if err != nil {
-		return fmt.Errorf("list the host's addresses: %w", err)
-	}
+	addresses, err := kernel.Addresses()
 	for _, address := range addresses {
-		if ip, _ := netip.AddrFromSlice(address.IP.To4()); address.Label != gatewayLabel && cluster.Contains(ip) {
+		if address.Label != kernel.GatewayLabel && cluster.Contains(kernel.Addr(address.IP)) {
 			return fmt.Errorf("the host's address %s on %s lies in the pod range %s: choose another range with --cluster-cidr", address.IPNet, address.Label, cluster)
 		}
 	}
-	return nil
+	return err
 }
 
-func prepareHost(cidr netip.Prefix, gateway netip.Addr) error {
+// Repair gives the caller's namespace what a node's pods need of it, and lacks: the gateway,
+// forwarding and routes. It removes those of another range, and is safe beside Attach.
+func Repair(cidr netip.Prefix) error {
 	if err := netlink.LinkSetUp(loopback()); err != nil {
 		return fmt.Errorf("bring loopback up: %w", err)
 	}
-	if err := removeOldRange(cidr, gateway); err != nil {
-		return fmt.Errorf("remove an earlier pod range: %w", err)
-	}
-	if err := netlink.AddrAdd(loopback(), &netlink.Addr{IPNet: single(gateway), Label: gatewayLabel}); err != nil && !errors.Is(err, unix.EEXIST) {
+	gateway := kernel.Gateway(cidr)
+	if err := holdGateway(gateway); err != nil {
 		return fmt.Errorf("add the gateway %s: %w", gateway, err)
 	}
-	// A packet for a pod that has gone gets an error, and does not leave by the default route.
-	if err := netlink.RouteReplace(rangeRoute(cidr)); err != nil {
-		return fmt.Errorf("add a route for %s: %w", cidr, err)
+	if err := repairRoutes(cidr, gateway); err != nil {
+		return fmt.Errorf("add the routes for %s: %w", cidr, err)
 	}
-	return enable("ipv4/ip_forward")
+	return kernel.Enable("ipv4/ip_forward")
 }
 
-// routeProtocol marks the routes that are mini's. The number has no entry in iproute2's rt_protos.
-const routeProtocol = 77
-
-func rangeRoute(cidr netip.Prefix) *netlink.Route {
-	return &netlink.Route{Dst: ipNet(cidr), Type: unix.RTN_UNREACHABLE, Protocol: routeProtocol}
-}
-
-func removeOldRange(cidr netip.Prefix, gateway netip.Addr) error {
-	addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(loopback(), netlink.FAMILY_V4) })
+func holdGateway(gateway netip.Addr) error {
+	addresses, err := kernel.Addresses()
 	for _, address := range addresses {
-		if address.Label == gatewayLabel && !address.IP.Equal(gateway.AsSlice()) {
-			err = errors.Join(err, netlink.AddrDel(loopback(), &address))
+		if address.Label == kernel.GatewayLabel && kernel.Addr(address.IP) != gateway {
+			err = errors.Join(err, ignore(netlink.AddrDel(loopback(), &address), unix.EADDRNOTAVAIL))
 		}
 	}
-	routes, listErr := dump(func() ([]netlink.Route, error) {
-		return netlink.RouteListFiltered(netlink.FAMILY_V4, rangeRoute(cidr), netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TYPE)
-	})
+	return errors.Join(err, ignore(netlink.AddrAdd(loopback(), &netlink.Addr{IPNet: single(gateway), Label: kernel.GatewayLabel}), unix.EEXIST))
+}
+
+func repairRoutes(cidr netip.Prefix, gateway netip.Addr) error {
+	routes, err := kernel.Routes(unix.RT_TABLE_MAIN)
+	if err != nil {
+		return err
+	}
+	present := map[netip.Prefix]bool{}
 	for _, route := range routes {
-		if route.Dst.String() != cidr.String() {
-			err = errors.Join(err, netlink.RouteDel(&route))
+		to := kernel.Prefix(route.Dst)
+		if route.Protocol != kernel.PodRoutes {
+			continue
+		}
+		if present[to] = true; route.Type == unix.RTN_UNREACHABLE && to != cidr {
+			err = errors.Join(err, ignore(netlink.RouteDel(&route), unix.ESRCH))
+		}
+	}
+	// A packet for a pod that has gone gets an error, and does not leave by the default route.
+	if !present[cidr] {
+		err = errors.Join(err, netlink.RouteReplace(&netlink.Route{Dst: kernel.IPNet(cidr), Type: unix.RTN_UNREACHABLE, Protocol: kernel.PodRoutes}))
+	}
+	links, listErr := kernel.Dump(netlink.LinkList)
+	for _, link := range links {
+		// A link without an alias is still being made, and any may go at this moment.
+		if address := podOf(link); cidr.Contains(address) && link.Attrs().Alias != "" && !present[netip.PrefixFrom(address, 32)] {
+			err = errors.Join(err, ignore(netlink.RouteAdd(podRoute(link.Attrs().Index, address, gateway)), unix.EEXIST, unix.ENODEV, unix.ENETDOWN))
 		}
 	}
 	return errors.Join(err, listErr)
 }
 
-func defaultMTU() int {
-	mtu := ethernetMTU
-	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
+func podRoute(link int, address, gateway netip.Addr) *netlink.Route {
+	return &netlink.Route{LinkIndex: link, Dst: single(address), Src: gateway.AsSlice(), Scope: netlink.SCOPE_LINK, Protocol: kernel.PodRoutes}
+}
+
+func ignore(err error, harmless ...error) error {
+	for _, candidate := range harmless {
+		if errors.Is(err, candidate) {
+			return nil
+		}
+	}
+	return err
+}
+
+// podMTU reads the path to other nodes from the route to the service range, which carries its MTU.
+func podMTU(configured int) int {
+	mtu := cmp.Or(configured, ethernetMTU)
+	routes, _ := kernel.Routes(unix.RT_TABLE_MAIN)
 	for _, route := range routes {
+		if route.Protocol == kernel.ClusterRoutes && route.MTU != 0 {
+			return min(mtu, route.MTU)
+		}
+	}
+	for _, route := range routes {
+		if configured != 0 || kernel.Prefix(route.Dst).Bits() != 0 {
+			continue
+		}
 		if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
 			mtu = min(mtu, cmp.Or(route.MTU, link.Attrs().MTU))
 		}
@@ -91,28 +118,4 @@ func defaultMTU() int {
 	return mtu
 }
 
-// enable sets a sysctl beneath net to 1. One that is set already may be read-only.
-func enable(name string) error {
-	path := "/proc/sys/net/" + name
-	value, err := os.ReadFile(path)
-	if err != nil || string(bytes.TrimSpace(value)) == "1" {
-		return err
-	}
-	return os.WriteFile(path, []byte("1"), 0)
-}
-
-// dump repeats a listing that a concurrent change interrupted.
-func dump[T any](list func() ([]T, error)) (items []T, err error) {
-	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return items, err
-}
-
-func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
-}
-
-func single(address netip.Addr) *net.IPNet { return ipNet(netip.PrefixFrom(address, 32)) }
+func single(address netip.Addr) *net.IPNet { return kernel.IPNet(netip.PrefixFrom(address, 32)) }

@@ -15,12 +15,14 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
+
+	"mini/internal/network/kernel"
 )
 
 const (
 	// LinkPrefix starts the name of the host's end of each pod's link; the pod's address in
-	// hexadecimal follows. DHCP clients and monitors are commonly told to leave veth* alone.
-	LinkPrefix = "vethm"
+	// hexadecimal follows.
+	LinkPrefix = kernel.PodLinkPrefix
 	podLink    = "eth0"
 
 	hostSide, podSide = 0, 1
@@ -39,18 +41,26 @@ func hardwareAddress(side byte, address netip.Addr) net.HardwareAddr {
 
 // podLinks maps the address of each link to its pod, which is empty for a link that was left half made.
 func podLinks() (map[netip.Addr]types.UID, error) {
-	links, err := dump(netlink.LinkList)
+	links, err := kernel.Dump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list links: %w", err)
 	}
 	pods := map[netip.Addr]types.UID{}
 	for _, link := range links {
-		digits, ours := strings.CutPrefix(link.Attrs().Name, LinkPrefix)
-		if raw, err := hex.DecodeString(digits); ours && err == nil && len(raw) == 4 {
-			pods[netip.AddrFrom4([4]byte(raw))] = types.UID(link.Attrs().Alias)
+		if address := podOf(link); address.IsValid() {
+			pods[address] = types.UID(link.Attrs().Alias)
 		}
 	}
 	return pods, nil
+}
+
+// podOf gives the zero value for a link that leads to no pod.
+func podOf(link netlink.Link) netip.Addr {
+	digits, ours := strings.CutPrefix(link.Attrs().Name, LinkPrefix)
+	if raw, err := hex.DecodeString(digits); ours && err == nil && len(raw) == 4 {
+		return netip.AddrFrom4([4]byte(raw))
+	}
+	return netip.Addr{}
 }
 
 // deleteLink also removes the pod's end and the routes. The kernel may be first, once the namespace has gone.
@@ -118,7 +128,7 @@ func configure(host netlink.Link, inside *netlink.Handle, pod types.UID, address
 	}
 	name, hostIndex, peerIndex := host.Attrs().Name, host.Attrs().Index, peer.Attrs().Index
 	// Without IPv6 on the link there is no address detection and no router solicitation.
-	if err := enable("ipv6/conf/" + name + "/disable_ipv6"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := kernel.Enable("ipv6/conf/" + name + "/disable_ipv6"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	_ = inside.LinkSetIP6AddrGenMode(peer, noLinkLocal) // This fails only on a link without IPv6.
@@ -126,7 +136,7 @@ func configure(host netlink.Link, inside *netlink.Handle, pod types.UID, address
 		what string
 		do   func() error
 	}{
-		{"turn forwarding on", func() error { return enable("ipv4/conf/" + name + "/forwarding") }},
+		{"turn forwarding on", func() error { return kernel.Enable("ipv4/conf/" + name + "/forwarding") }},
 		{"bring the pod's loopback up", func() error { return inside.LinkSetUp(loopback()) }},
 		{"add the pod's address", func() error { return inside.AddrAdd(peer, &netlink.Addr{IPNet: single(address)}) }},
 		{"bring the host's end up", func() error { return netlink.LinkSetUp(host) }},
@@ -142,9 +152,7 @@ func configure(host netlink.Link, inside *netlink.Handle, pod types.UID, address
 			return inside.RouteAdd(&netlink.Route{LinkIndex: peerIndex, Dst: single(gateway), Scope: netlink.SCOPE_LINK})
 		}},
 		{"add the pod's default route", func() error { return inside.RouteAdd(&netlink.Route{LinkIndex: peerIndex, Gw: gateway.AsSlice()}) }},
-		{"add the route to the pod", func() error {
-			return netlink.RouteReplace(&netlink.Route{LinkIndex: hostIndex, Dst: single(address), Src: gateway.AsSlice(), Scope: netlink.SCOPE_LINK, Protocol: routeProtocol})
-		}},
+		{"add the route to the pod", func() error { return netlink.RouteReplace(podRoute(hostIndex, address, gateway)) }},
 		{"wait for the link", func() error { return awaitCarrier(hostIndex) }},
 		// Last, so that a link with a pod's name on it is complete.
 		{"name the link's pod", func() error { return netlink.LinkSetAlias(host, string(pod)) }},

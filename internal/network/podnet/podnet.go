@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"mini/internal/network/firewall"
+	"mini/internal/network/kernel"
 )
 
 // ErrRangeFull means that every address of the node's range belongs to a pod.
@@ -29,7 +30,8 @@ type Config struct {
 	NodeCIDR, ClusterCIDR netip.Prefix
 	// StateDir holds addresses.json, which should outlast a reboot.
 	StateDir string
-	// MTU defaults to that of the default route, and is then at most 1500.
+	// MTU defaults to that of the default route, and is then at most 1500. Once the network's
+	// loop has measured the path to other nodes, new pods get that MTU if it is lower.
 	MTU int
 	Log logrus.FieldLogger
 }
@@ -48,7 +50,7 @@ type Network struct {
 	unsaved bool
 }
 
-// New prepares the host (gateway, forwarding, firewall) and takes over the pods already attached.
+// New prepares the host (gateway, forwarding, a first firewall) and takes over the pods already attached.
 func New(config Config) (*Network, error) {
 	if err := config.check(); err != nil {
 		return nil, err
@@ -56,31 +58,35 @@ func New(config Config) (*Network, error) {
 	if config.Log == nil {
 		config.Log = logrus.StandardLogger()
 	}
-	if config.MTU == 0 {
-		config.MTU = defaultMTU()
-	}
 	config.NodeCIDR, config.ClusterCIDR = config.NodeCIDR.Masked(), config.ClusterCIDR.Masked()
-	n := &Network{config: config, gateway: config.NodeCIDR.Addr().Next()}
+	n := &Network{config: config, gateway: kernel.Gateway(config.NodeCIDR)}
 	if err := n.start(); err != nil {
 		return nil, fmt.Errorf("set up the pod network: %w", err)
 	}
 	return n, nil
 }
 
+// CheckRanges says why a node cannot have a pod range.
+func CheckRanges(node, cluster netip.Prefix) error {
+	switch {
+	case !node.IsValid() || !node.Addr().Is4() || !cluster.IsValid() || !cluster.Addr().Is4():
+		return fmt.Errorf("the pod ranges %s and %s must both be IPv4", node, cluster)
+	case node.Bits() > 30:
+		return fmt.Errorf("the node's pod range %s has no room for a pod: it must be /30 or wider", node)
+	case node.Bits() < cluster.Bits() || !cluster.Contains(node.Addr()):
+		return fmt.Errorf("the node's pod range %s is not within --cluster-cidr %s", node, cluster)
+	}
+	return nil
+}
+
 func (c Config) check() error {
 	switch {
-	case !c.NodeCIDR.IsValid() || !c.NodeCIDR.Addr().Is4() || !c.ClusterCIDR.IsValid() || !c.ClusterCIDR.Addr().Is4():
-		return fmt.Errorf("the pod ranges %s and %s must both be IPv4", c.NodeCIDR, c.ClusterCIDR)
-	case c.NodeCIDR.Bits() > 30:
-		return fmt.Errorf("the node's pod range %s has no room for a pod: it must be /30 or wider", c.NodeCIDR)
-	case c.NodeCIDR.Bits() < c.ClusterCIDR.Bits() || !c.ClusterCIDR.Contains(c.NodeCIDR.Addr()):
-		return fmt.Errorf("the node's pod range %s is not within --cluster-cidr %s", c.NodeCIDR, c.ClusterCIDR)
 	case c.MTU != 0 && (c.MTU < 576 || c.MTU > 65535):
 		return fmt.Errorf("the pods' MTU %d is not between 576 and 65535", c.MTU)
 	case c.StateDir == "":
 		return errors.New("the pod network needs a folder for its state")
 	}
-	return nil
+	return CheckRanges(c.NodeCIDR, c.ClusterCIDR)
 }
 
 func (n *Network) start() error {
@@ -94,14 +100,13 @@ func (n *Network) start() error {
 	if n.leases, err = loadLeases(n.statePath(), n.config.NodeCIDR); err != nil {
 		return err
 	}
-	rules := firewall.Compute(firewall.State{NodeCIDR: n.config.NodeCIDR, ClusterCIDR: n.config.ClusterCIDR, PodLinkPrefix: LinkPrefix})
-	if err := firewall.Apply(rules); err != nil {
+	if err := firewall.Seed(firewall.Ranges{Node: n.config.NodeCIDR, Cluster: n.config.ClusterCIDR}); err != nil {
 		return err
 	}
 	if err := n.adopt(); err != nil {
 		return err
 	}
-	return prepareHost(n.config.NodeCIDR, n.gateway)
+	return Repair(n.config.NodeCIDR)
 }
 
 // adopt believes the kernel over the file, which is never synced and may be stale or lost.
@@ -140,7 +145,7 @@ func (n *Network) Attach(pod types.UID, netnsPath string) (netip.Addr, error) {
 	defer n.takeTurn(pod)()
 	address, fresh, err := n.lease(pod)
 	if err == nil {
-		err = connect(pod, netnsPath, address, n.gateway, n.config.MTU)
+		err = connect(pod, netnsPath, address, n.gateway, podMTU(n.config.MTU))
 	}
 	if err != nil {
 		if fresh {
