@@ -18,7 +18,7 @@ func (a *Agent) Exec(w http.ResponseWriter, r *http.Request, pod *corev1.Pod, op
 			continue
 		}
 		return streams.ServeExec(w, r, options, func(ctx context.Context, command streams.Command) (int, error) {
-			return a.runtime.Exec(ctx, c.ID, keeper.Command{Args: command.Args, Stdin: command.Stdin, Stdout: command.Stdout, Stderr: command.Stderr})
+			return a.runtime.Exec(ctx, c.ID, keeper.Command(command))
 		})
 	}
 	return badRequest("container %q in pod %q is not running", options.Container, pod.Name)

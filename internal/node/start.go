@@ -111,7 +111,6 @@ func (w *worker) containerSpec(ctx context.Context, c *corev1.Container, img *im
 	if spec, err = podconfig.Container(pod, c, img, env, hostname, memory.Value()); err != nil {
 		return spec, err
 	}
-	spec.ImageVolumes = img.Config.Volumes
 	mounts, err := w.volumeMounts(c, env)
 	// The pod's own come last, and replace ours at the same place.
 	spec.Mounts = append(w.etcMounts(spec.Security.ReadOnlyRoot), mounts...)

@@ -30,7 +30,7 @@ type Command struct {
 }
 
 // Size is a terminal's, in characters.
-type Size struct{ Width, Height uint16 }
+type Size = struct{ Width, Height uint16 }
 
 // session is a client's connection, divided into its streams.
 type session struct {

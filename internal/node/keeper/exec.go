@@ -20,10 +20,15 @@ type Command struct {
 	Stdin  io.Reader
 	Stdout io.Writer
 	Stderr io.Writer
+	// TTY gives it a terminal, whose output goes to Stdout. Resize, if set, must be closed in the end.
+	TTY    bool
+	Resize <-chan Size
 }
 
+// execRequest is followed by a Size whenever the terminal's changes.
 type execRequest struct {
 	Args []string `json:"args"`
+	TTY  bool     `json:"tty,omitempty"`
 }
 
 type execResult struct {
@@ -64,7 +69,14 @@ func Exec(ctx context.Context, program, dir string, c Command) (int, error) {
 
 	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
 	var result execResult
-	if err = json.NewEncoder(control).Encode(execRequest{Args: c.Args}); err == nil {
+	if err = json.NewEncoder(control).Encode(execRequest{Args: c.Args, TTY: c.TTY}); err == nil {
+		if c.Resize != nil {
+			go func() {
+				for size := range c.Resize {
+					_ = json.NewEncoder(control).Encode(size)
+				}
+			}()
+		}
 		err = json.NewDecoder(control).Decode(&result)
 	}
 	if err != nil {
@@ -136,7 +148,8 @@ func serveExec(dir string, control *os.File) error {
 
 func runExec(dir string, control *os.File) (int, error) {
 	var message execRequest
-	if err := json.NewDecoder(control).Decode(&message); err != nil {
+	messages := json.NewDecoder(control)
+	if err := messages.Decode(&message); err != nil {
 		return 0, err
 	}
 	if len(message.Args) == 0 {
@@ -155,16 +168,24 @@ func runExec(dir string, control *os.File) (int, error) {
 		return 0, errors.Join(errors.New("the container is not running"), err)
 	}
 	process := newProcess(bundle.Spec.Process)
-	process.Args, process.Stdin, process.Stdout, process.Stderr = message.Args, os.Stdin, os.Stdout, os.Stderr
-	if err := container.Run(process); err != nil {
+	process.Args = message.Args
+	tty, err := runWithStreams(container, process, message.TTY)
+	if err != nil {
 		return 0, err
+	}
+	if tty != nil {
+		defer tty.finish()
 	}
 	pid, err := process.Pid()
 	if err != nil {
 		return 0, err
 	}
 	go func() {
-		_, _ = io.Copy(io.Discard, control)
+		for size := (Size{}); messages.Decode(&size) == nil; {
+			if tty != nil {
+				tty.resize(size)
+			}
+		}
 		// libcontainer has made the command the leader of a session.
 		_ = syscall.Kill(-pid, syscall.SIGKILL)
 	}()
@@ -173,4 +194,24 @@ func runExec(dir string, control *os.File) (int, error) {
 		return 0, err
 	}
 	return exitCode(state.Sys().(syscall.WaitStatus)), nil
+}
+
+// runWithStreams starts a process on this one's standard streams, or on a terminal that is joined to them.
+func runWithStreams(container *libcontainer.Container, process *libcontainer.Process, withTerminal bool) (*terminal, error) {
+	if !withTerminal {
+		process.Stdin, process.Stdout, process.Stderr = os.Stdin, os.Stdout, os.Stderr
+		return nil, container.Run(process)
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	defer theirs.Close()
+	// First, so that the container's own setting wins.
+	process.Env, process.ConsoleSocket = append([]string{"TERM=xterm"}, process.Env...), theirs
+	if err := container.Run(process); err != nil {
+		return nil, err
+	}
+	return receiveTerminal(ours)
 }

@@ -26,6 +26,7 @@ func Container(pod *corev1.Pod, c *corev1.Container, img *image.Image, env Env, 
 		Name:           c.Name,
 		Origin:         runtime.Origin{Image: c.Image, ImageName: c.Image, ImageID: cmp.Or(img.RepoDigest, img.ID)},
 		Layers:         img.Layers,
+		ImageVolumes:   img.Config.Volumes,
 		Args:           commandLine(c, img.Config, env),
 		Env:            slices.Concat([]string{defaultPath, "HOSTNAME=" + hostname}, img.Config.Env, env.List()), // the last of a name wins
 		WorkingDir:     cmp.Or(c.WorkingDir, img.Config.WorkingDir),
