@@ -61,10 +61,6 @@ func inertInContainer(c *corev1.Container, sidecar bool) []option {
 	}
 }
 
-func inertInPort(port corev1.ContainerPort, hostNetwork bool) []option {
-	return []option{{"hostPort", port.HostPort != 0 && !hostNetwork}}
-}
-
 func inertInEnv(from *corev1.EnvVarSource) []option {
 	return []option{{"valueFrom.fileKeyRef", from != nil && from.FileKeyRef != nil}}
 }
@@ -110,7 +106,6 @@ func inertInVolume(s *corev1.VolumeSource) []option {
 
 func inertInProjection(p corev1.VolumeProjection) []option {
 	return []option{
-		{"serviceAccountToken", p.ServiceAccountToken != nil},
 		{"clusterTrustBundle", p.ClusterTrustBundle != nil},
 		{"podCertificate", p.PodCertificate != nil},
 		{"configMap.items[*].user", p.ConfigMap != nil && ownsKeys(p.ConfigMap.Items)},
@@ -150,9 +145,6 @@ func Warnings(path *field.Path, annotations map[string]string, spec *corev1.PodS
 	}
 	walk := func(at *field.Path, c *corev1.Container, sidecar bool) {
 		warn(at, inertInContainer(c, sidecar))
-		for i, port := range c.Ports {
-			warn(at.Child("ports").Index(i), inertInPort(port, spec.HostNetwork))
-		}
 		for i, env := range c.Env {
 			warn(at.Child("env").Index(i), inertInEnv(env.ValueFrom))
 		}

@@ -237,3 +237,31 @@
 - kind: Event
   create: {action: null}
   faults: {action: Required value}
+- kind: Service
+  part: status
+  update: {status/loadBalancer/ingress: [{ip: nonsense}, {hostname: 192.0.2.1, ipMode: VIP}]}
+  faults:
+    status.loadBalancer.ingress[0].ip: must be a valid IP address
+    status.loadBalancer.ingress[1].hostname: must be a DNS name
+    status.loadBalancer.ingress[1].ipMode: Forbidden
+- kind: Endpoints
+  create: {subsets: [{ports: [{port: 0}, {name: a, port: 1, protocol: ICMP}]}, {addresses: [{ip: 127.0.0.1}, {ip: 169.254.1.1, hostname: A}], notReadyAddresses: [{ip: db.example.com}]}]}
+  faults:
+    subsets[0]: must specify `addresses` or `notReadyAddresses`
+    subsets[0].ports[0].name: Required value
+    subsets[0].ports[0].port: must be between 1 and 65535
+    subsets[0].ports[1].protocol: Unsupported value
+    subsets[1].addresses[0].ip: loopback range
+    subsets[1].addresses[1].ip: link-local range
+    subsets[1].addresses[1].hostname: RFC 1123 label
+    subsets[1].notReadyAddresses[0].ip: must be a valid IP address
+- kind: EndpointSlice
+  create: {endpoints: [{addresses: []}, {addresses: ["fd00::1", 0.0.0.0]}], ports: [{port: 80}, {port: 81}]}
+  faults:
+    endpoints[0].addresses: must contain at least 1 address
+    endpoints[1].addresses[0]: must be a valid IPv4 address
+    endpoints[1].addresses[1]: may not be unspecified
+    ports[1].name: Duplicate value
+- kind: EndpointSlice
+  update: {addressType: IPv6, endpoints: null}
+  faults: {addressType: field is immutable}

@@ -254,3 +254,36 @@ kind: ClusterRoleBinding
 metadata: {name: "system:rich"}
 roleRef: {kind: ClusterRole, name: view}
 subjects: [{kind: ServiceAccount, namespace: default, name: rich}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: rich}
+spec:
+  type: LoadBalancer
+  clusterIP: 10.43.0.7
+  selector: {app: web}
+  externalIPs: [192.0.2.9]
+  externalTrafficPolicy: Local
+  healthCheckNodePort: 30081
+  sessionAffinity: ClientIP
+  loadBalancerSourceRanges: [192.0.2.0/24]
+  ports:
+    - {name: http, port: 80, targetPort: web, nodePort: 30080, appProtocol: http}
+    - {name: dns, port: 53, protocol: UDP}
+---
+apiVersion: v1
+kind: Endpoints
+metadata: {name: rich}
+subsets:
+  - addresses: [{ip: 192.0.2.1, hostname: one, nodeName: edge}, {ip: 192.0.2.2}]
+    notReadyAddresses: [{ip: 192.0.2.3}]
+    ports: [{name: http, port: 80}, {name: dns, port: 53, protocol: UDP}]
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: rich}
+addressType: IPv4
+ports: [{port: 80}, {name: any}]
+endpoints:
+  - {addresses: [192.0.2.1], hostname: one, nodeName: edge, hints: {forZones: [{name: a}], forNodes: [{name: edge}]}}
+  - {addresses: [192.0.2.2], conditions: {ready: false}}
