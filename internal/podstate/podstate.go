@@ -2,9 +2,14 @@
 package podstate
 
 import (
+	"iter"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"mini/internal/client"
 )
 
 // Finished reports whether a pod's containers have ended for good.
@@ -48,4 +53,47 @@ func Available(pod *corev1.Pod, minReadySeconds int32, now time.Time) (available
 	}
 	wait = max(since.Add(time.Duration(minReadySeconds)*time.Second).Sub(now), 0)
 	return wait == 0, wait
+}
+
+// OnNode selects, through an index, the pods that are bound to a node.
+func OnNode(name string) client.Selector {
+	return client.Selector{Fields: fields.OneTermEqualSelector("spec.nodeName", name)}
+}
+
+// Ports gives the ports of the containers that run as long as the pod does: sidecars come last.
+func Ports(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
+	return func(yield func(corev1.ContainerPort) bool) {
+		for list, containers := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+			for i := range containers {
+				if policy := containers[i].RestartPolicy; list > 0 && (policy == nil || *policy != corev1.ContainerRestartPolicyAlways) {
+					continue
+				}
+				for _, port := range containers[i].Ports {
+					if !yield(port) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// MarkDisrupted says, in a pod that the caller may change, why the cluster is about to delete it.
+func MarkDisrupted(pod *corev1.Pod, reason, message string) {
+	c := Condition(pod, corev1.DisruptionTarget)
+	if c == nil {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.DisruptionTarget})
+		c = Condition(pod, corev1.DisruptionTarget)
+	}
+	if c.Status != corev1.ConditionTrue {
+		c.Status, c.LastTransitionTime = corev1.ConditionTrue, metav1.Now()
+	}
+	c.Reason, c.Message, c.ObservedGeneration = reason, message, pod.Generation
+}
+
+// MarkUnready turns off the Ready condition of a pod that the caller may change.
+func MarkUnready(pod *corev1.Pod) {
+	if c := Condition(pod, corev1.PodReady); c != nil && c.Status == corev1.ConditionTrue {
+		c.Status, c.LastTransitionTime = corev1.ConditionFalse, metav1.Now()
+	}
 }

@@ -1,0 +1,45 @@
+package endpoints
+
+import (
+	"maps"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// leaderAnnotation marks Endpoints that serve as a lock.
+const leaderAnnotation = "control-plane.alpha.kubernetes.io/leader"
+
+func mirrored(legacy *corev1.Endpoints) bool {
+	_, isLock := legacy.Annotations[leaderAnnotation]
+	return !isLock && legacy.Labels[discoveryv1.LabelSkipMirror] != "true"
+}
+
+func slicesOfEndpoints(legacy *corev1.Endpoints) wantedSlices {
+	want := wantedSlices{
+		source: legacy, manager: mirrorManager, labels: legacy.Labels, annotations: map[string]string{},
+		owner: *metav1.NewControllerRef(legacy, corev1.SchemeGroupVersion.WithKind("Endpoints")),
+	}
+	maps.Copy(want.annotations, legacy.Annotations)
+	delete(want.annotations, corev1.LastAppliedConfigAnnotation)
+	delete(want.annotations, corev1.EndpointsLastChangeTriggerTime)
+	add := func(addresses []corev1.EndpointAddress, ports []corev1.EndpointPort, ready bool) {
+		for _, address := range addresses {
+			family := discoveryv1.AddressTypeIPv6
+			if parsed, _ := netip.ParseAddr(address.IP); parsed.Is4() {
+				family = discoveryv1.AddressTypeIPv4
+			}
+			want.add(family, ports, discoveryv1.Endpoint{
+				Addresses: []string{address.IP}, Conditions: discoveryv1.EndpointConditions{Ready: &ready},
+				Hostname: unlessEmpty(address.Hostname), NodeName: address.NodeName, TargetRef: address.TargetRef,
+			})
+		}
+	}
+	for _, subset := range legacy.Subsets {
+		add(subset.Addresses, subset.Ports, true)
+		add(subset.NotReadyAddresses, subset.Ports, false)
+	}
+	return want
+}
