@@ -49,6 +49,8 @@ type allocator struct {
 	nodes   client.Resource[*corev1.Node]
 	events  *client.Recorder
 	cluster netip.Prefix
+	// seen holds the ranges that this process has seen in use, the most recently used last.
+	seen []netip.Prefix
 }
 
 func (a *allocator) reconcile(ctx context.Context, _ string) (time.Duration, error) {
@@ -56,7 +58,9 @@ func (a *allocator) reconcile(ctx context.Context, _ string) (time.Duration, err
 	if err != nil {
 		return 0, err
 	}
-	return 0, batch.Each(allocate(a.cluster, nodes), func(g grant) error {
+	taken := rangesOf(nodes)
+	a.seen = append(slices.DeleteFunc(a.seen, func(p netip.Prefix) bool { return slices.Contains(taken, p) }), taken...)
+	return 0, batch.Each(allocate(a.cluster, nodes, a.seen), func(g grant) error {
 		if !g.prefix.IsValid() {
 			a.events.Warning(ctx, g.node, "CIDRNotAvailable", "No /%d is free in the pod range %s: delete a Node that is no longer used, or widen --cluster-cidr", nodeBits, a.cluster)
 			return nil
@@ -76,29 +80,50 @@ type grant struct {
 	prefix netip.Prefix
 }
 
-// allocate gives the lowest free ranges to the nodes that have waited longest.
-func allocate(cluster netip.Prefix, nodes []*corev1.Node) []grant {
+// allocate serves the nodes that have waited longest first. It goes on from the highest range in
+// use, and takes one that was given back only if no other is free, because the machine that had
+// it may still run pods there.
+func allocate(cluster netip.Prefix, nodes []*corev1.Node, earlier []netip.Prefix) []grant {
 	var grants []grant
-	var taken []netip.Prefix
 	for _, node := range nodes {
 		if node.Spec.PodCIDR == "" {
 			grants = append(grants, grant{node: node})
 		}
+	}
+	if len(grants) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(grants, func(a, b grant) int { return a.node.CreationTimestamp.Compare(b.node.CreationTimestamp.Time) })
+	taken := rangesOf(nodes)
+	var above, below []netip.Prefix
+	first := binary.BigEndian.Uint32(cluster.Addr().AsSlice())
+	for i := range uint32(1) << (nodeBits - cluster.Bits()) {
+		var address [4]byte
+		binary.BigEndian.PutUint32(address[:], first+i<<(32-nodeBits))
+		if prefix := netip.PrefixFrom(netip.AddrFrom4(address), nodeBits); slices.ContainsFunc(taken, prefix.Overlaps) {
+			above, below = nil, append(below, above...)
+		} else {
+			above = append(above, prefix)
+		}
+	}
+	free := slices.Concat(above, below)
+	slices.SortStableFunc(free, func(a, b netip.Prefix) int {
+		return slices.IndexFunc(earlier, a.Overlaps) - slices.IndexFunc(earlier, b.Overlaps)
+	})
+	for i := range min(len(grants), len(free)) {
+		grants[i].prefix = free[i]
+	}
+	return grants
+}
+
+func rangesOf(nodes []*corev1.Node) []netip.Prefix {
+	var ranges []netip.Prefix
+	for _, node := range nodes {
 		for _, text := range node.Spec.PodCIDRs {
 			if prefix, err := netip.ParsePrefix(text); err == nil {
-				taken = append(taken, prefix)
+				ranges = append(ranges, prefix)
 			}
 		}
 	}
-	slices.SortStableFunc(grants, func(a, b grant) int { return a.node.CreationTimestamp.Compare(b.node.CreationTimestamp.Time) })
-	first := binary.BigEndian.Uint32(cluster.Addr().AsSlice())
-	for i, served := uint32(0), 0; i < 1<<(nodeBits-cluster.Bits()) && served < len(grants); i++ {
-		var address [4]byte
-		binary.BigEndian.PutUint32(address[:], first+i<<(32-nodeBits))
-		if prefix := netip.PrefixFrom(netip.AddrFrom4(address), nodeBits); !slices.ContainsFunc(taken, prefix.Overlaps) {
-			grants[served].prefix = prefix
-			served++
-		}
-	}
-	return grants
+	return ranges
 }

@@ -56,3 +56,18 @@ func TestCheckRange(t *testing.T) {
 		fixture.Same(t, text, CheckRange(netip.MustParsePrefix(text)) == nil, usable)
 	}
 }
+
+func TestARangeThatWasGivenBackGoesLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := cluster.New(t)
+		c.Go("podcidr", func(c client.Interface) reconcile.Runner { return New(c, netip.MustParsePrefix("10.42.0.0/22")) })
+		var got []string
+		for range 6 {
+			node := fixture.Create(t, client.Nodes(c), fixture.Node("a"))
+			fixture.Settle()
+			got = append(got, fixture.Current(t, client.Nodes(c), node).Spec.PodCIDR)
+			fixture.Delete(t, client.Nodes(c), node, "")
+		}
+		fixture.Same(t, "ranges", got, []string{"10.42.0.0/24", "10.42.1.0/24", "10.42.2.0/24", "10.42.3.0/24", "10.42.0.0/24", "10.42.1.0/24"})
+	})
+}
