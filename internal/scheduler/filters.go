@@ -9,6 +9,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
+const untolerated = "node(s) had untolerated taint(s)"
+
 // unless gives a check with one reason.
 func unless(reason string, passes func(*nodeInfo) bool) check {
 	reasons := []string{reason}
@@ -33,19 +35,20 @@ func taintsTolerated(c *candidate, _ []*nodeInfo) check {
 	repels := func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !c.tolerates(taint)
 	}
-	return unless("node(s) had untolerated taint(s)", func(n *nodeInfo) bool { return !slices.ContainsFunc(n.Spec.Taints, repels) })
+	return unless(untolerated, func(n *nodeInfo) bool { return !slices.ContainsFunc(n.Spec.Taints, repels) })
 }
 
-// nodeReady reads the condition itself, rather than waiting for a taint that mirrors it.
+// nodeReady acts as the taint that mirrors the condition will, without waiting for it.
 func nodeReady(c *candidate, _ []*nodeInfo) check {
-	exempt := c.tolerates(corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
-	return unless("node(s) were not ready", func(n *nodeInfo) bool {
+	notReady := c.tolerates(corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
+	unreachable := c.tolerates(corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule})
+	return unless(untolerated, func(n *nodeInfo) bool {
 		for i := range n.Status.Conditions {
-			if condition := &n.Status.Conditions[i]; condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
-				return true
+			if condition := &n.Status.Conditions[i]; condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionFalse {
+				return condition.Status == corev1.ConditionTrue || unreachable
 			}
 		}
-		return exempt
+		return notReady
 	})
 }
 
@@ -55,6 +58,19 @@ func affinityMatches(c *candidate, _ []*nodeInfo) check {
 		// A term that does not parse matches no node.
 		matches, _ := required.Match(n.Node)
 		return matches
+	})
+}
+
+func hostPortsFree(c *candidate, _ []*nodeInfo) check {
+	return unless("node(s) didn't have free ports for the requested pod ports", func(n *nodeInfo) bool {
+		for wanted := range c.demand.hostPorts {
+			for held := range n.used.hostPorts {
+				if wanted.clashes(held) {
+					return false
+				}
+			}
+		}
+		return true
 	})
 }
 

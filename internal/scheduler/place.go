@@ -41,8 +41,8 @@ type profile struct {
 
 func defaultProfile() profile {
 	return profile{
-		filters: []filter{notCordoned, taintsTolerated, nodeReady, affinityMatches, resourcesFit},
-		scores:  []score{{weight: 1, rate: leastRequested}},
+		filters: []filter{notCordoned, taintsTolerated, nodeReady, affinityMatches, hostPortsFree, resourcesFit},
+		scores:  []score{{weight: 1, rate: leastRequested}, {weight: 2, rate: fewestReplicas}},
 	}
 }
 

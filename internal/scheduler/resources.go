@@ -5,7 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	resourcehelpers "k8s.io/component-helpers/resource"
+
+	"mini/internal/podstate"
 )
 
 // maxAmount, 8 PiB, stands for any larger request, which would otherwise overflow and seem to
@@ -16,7 +20,7 @@ const maxAmount = 1 << 53
 type resources struct {
 	cpu, memory, pods int64
 	// other holds ephemeral storage, huge pages and extended resources.
-	other map[corev1.ResourceName]int64
+	other tally[corev1.ResourceName]
 }
 
 func resourcesOf(list corev1.ResourceList, limit int64) resources {
@@ -30,7 +34,7 @@ func resourcesOf(list corev1.ResourceList, limit int64) resources {
 		case corev1.ResourcePods:
 			r.pods = amount(quantity, 0, limit)
 		default:
-			r.addOther(name, amount(quantity, 0, limit))
+			r.other.add(name, amount(quantity, 0, limit))
 		}
 	}
 	return r
@@ -43,21 +47,44 @@ func amount(q resource.Quantity, scale resource.Scale, limit int64) int64 {
 	return min(max(q.ScaledValue(scale), 0), limit)
 }
 
-func (r *resources) addOther(name corev1.ResourceName, n int64) {
-	if r.other == nil {
-		r.other = map[corev1.ResourceName]int64{}
-	}
-	if r.other[name] += n; r.other[name] == 0 {
-		delete(r.other, name)
-	}
-}
-
 // demand is what one pod, or all those of a node, ask for.
 type demand struct {
 	resources
 	// likelyCPU and likelyMemory are for scores. A container without requests counts as 100m and
 	// 200Mi there, or such pods would all go to one node.
 	likelyCPU, likelyMemory int64
+	// hostPorts and replicas count pods: by the port that they hold, and by their controller.
+	hostPorts tally[hostPort]
+	replicas  tally[types.UID]
+}
+
+// hostPort has no address if it is open on all of them.
+type hostPort struct {
+	address  string
+	protocol corev1.Protocol
+	number   int32
+}
+
+func (p hostPort) clashes(o hostPort) bool {
+	return p.number == o.number && p.protocol == o.protocol && (p.address == o.address || p.address == "" || o.address == "")
+}
+
+// tally holds no zeros, and may be nil.
+type tally[K comparable] map[K]int64
+
+func (t *tally[K]) add(key K, n int64) {
+	if *t == nil {
+		*t = tally[K]{}
+	}
+	if (*t)[key] += n; (*t)[key] == 0 {
+		delete(*t, key)
+	}
+}
+
+func (t *tally[K]) merge(more tally[K], sign int64) {
+	for key, n := range more {
+		t.add(key, sign*n)
+	}
 }
 
 func demandOf(pod *corev1.Pod) demand {
@@ -67,6 +94,18 @@ func demandOf(pod *corev1.Pod) demand {
 		corev1.ResourceMemory: *resource.NewQuantity(200<<20, resource.BinarySI),
 	}}), maxAmount)
 	d.pods, d.likelyCPU, d.likelyMemory = 1, likely.cpu, likely.memory
+	// The defaults have made every port of a hostNetwork pod a host port.
+	for port := range podstate.Ports(pod) {
+		if port.HostIP == "0.0.0.0" {
+			port.HostIP = ""
+		}
+		if port.HostPort != 0 {
+			d.hostPorts.add(hostPort{port.HostIP, port.Protocol, port.HostPort}, 1)
+		}
+	}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		d.replicas.add(owner.UID, 1)
+	}
 	return d
 }
 
@@ -77,11 +116,12 @@ func (d *demand) add(more demand, sign int64) {
 	d.pods += sign * more.pods
 	d.likelyCPU += sign * more.likelyCPU
 	d.likelyMemory += sign * more.likelyMemory
-	for name, n := range more.other {
-		d.addOther(name, sign*n)
-	}
+	d.other.merge(more.other, sign)
+	d.hostPorts.merge(more.hostPorts, sign)
+	d.replicas.merge(more.replicas, sign)
 }
 
 func (d *demand) equal(o demand) bool {
-	return d.cpu == o.cpu && d.memory == o.memory && d.likelyCPU == o.likelyCPU && d.likelyMemory == o.likelyMemory && maps.Equal(d.other, o.other)
+	return d.cpu == o.cpu && d.memory == o.memory && d.likelyCPU == o.likelyCPU && d.likelyMemory == o.likelyMemory &&
+		maps.Equal(d.other, o.other) && maps.Equal(d.hostPorts, o.hostPorts) && maps.Equal(d.replicas, o.replicas)
 }

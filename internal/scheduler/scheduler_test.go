@@ -77,7 +77,7 @@ func TestFilters(t *testing.T) {
 			p.InitContainers = []corev1.Container{p.Containers[0]}
 			p.InitContainers[0].Name, p.InitContainers[0].RestartPolicy = "side", new(corev1.ContainerRestartPolicyAlways)
 		}},
-		"not ready":  {edit: func(n *corev1.Node, _ *corev1.PodSpec) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }, refusal: "1 node(s) were not ready"},
+		"not ready":  {edit: func(n *corev1.Node, _ *corev1.PodSpec) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }, refusal: "1 node(s) had untolerated taint(s)"},
 		"cordon":     {edit: func(n *corev1.Node, _ *corev1.PodSpec) { n.Spec.Unschedulable = true }, refusal: "1 node(s) were unschedulable"},
 		"taint":      {edit: taint(corev1.TaintEffectNoExecute), refusal: "1 node(s) had untolerated taint(s)"},
 		"soft taint": {edit: taint(corev1.TaintEffectPreferNoSchedule)},

@@ -14,3 +14,17 @@ func leastRequested(c *candidate, feasible []*nodeInfo, ratings []int64) {
 			free(n.used.likelyMemory+c.demand.likelyMemory, n.allocatable.memory)) / 2
 	}
 }
+
+// fewestReplicas spreads the pods of one controller, so that a lost node takes few of them. With
+// 0, 1 and 4 of them, three nodes get 100, 75 and 0.
+func fewestReplicas(c *candidate, feasible []*nodeInfo, ratings []int64) {
+	for owner := range c.demand.replicas {
+		most := int64(1)
+		for _, n := range feasible {
+			most = max(most, n.used.replicas[owner])
+		}
+		for i, n := range feasible {
+			ratings[i] = (most - n.used.replicas[owner]) * maxScore / most
+		}
+	}
+}
