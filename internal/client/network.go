@@ -5,14 +5,22 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 )
 
+//nolint:staticcheck // deprecated, but manifests and tools still use them
+type (
+	// LegacyEndpoints is what EndpointSlices replace.
+	LegacyEndpoints = corev1.Endpoints
+	// LegacySubset is a part of LegacyEndpoints.
+	LegacySubset = corev1.EndpointSubset
+)
+
 // Services gives the Services.
 func Services(c Interface) Resource[*corev1.Service] {
 	return For[*corev1.Service](c, corev1.Resource("services"))
 }
 
 // Endpoints gives the legacy Endpoints objects.
-func Endpoints(c Interface) Resource[*corev1.Endpoints] {
-	return For[*corev1.Endpoints](c, corev1.Resource("endpoints"))
+func Endpoints(c Interface) Resource[*LegacyEndpoints] {
+	return For[*LegacyEndpoints](c, corev1.Resource("endpoints"))
 }
 
 // EndpointSlices gives the EndpointSlices.

@@ -16,6 +16,8 @@ import (
 	"mini/internal/kinds/check"
 )
 
+type legacyEndpoints = corev1.Endpoints //nolint:staticcheck // deprecated, but manifests and tools still use it
+
 // Endpoints describes core/v1 Endpoints.
 func Endpoints() *Kind {
 	return &Kind{
@@ -24,7 +26,7 @@ func Endpoints() *Kind {
 		Singular:            "endpoints",
 		ShortNames:          []string{"ep"},
 		Namespaced:          true,
-		New:                 func() Object { return &corev1.Endpoints{} },
+		New:                 func() Object { return &legacyEndpoints{} },
 		Resident:            true,
 		CreateOnUpdate:      true,
 		QualifiedFinalizers: true,
@@ -36,7 +38,7 @@ func Endpoints() *Kind {
 	}
 }
 
-func defaultEndpoints(endpoints *corev1.Endpoints) {
+func defaultEndpoints(endpoints *legacyEndpoints) {
 	for _, subset := range endpoints.Subsets {
 		for i := range subset.Ports {
 			subset.Ports[i].Protocol = cmp.Or(subset.Ports[i].Protocol, corev1.ProtocolTCP)
@@ -44,7 +46,7 @@ func defaultEndpoints(endpoints *corev1.Endpoints) {
 	}
 }
 
-func validateEndpoints(f *check.Faults, endpoints, _ *corev1.Endpoints) {
+func validateEndpoints(f *check.Faults, endpoints, _ *legacyEndpoints) {
 	for i, subset := range endpoints.Subsets {
 		path := field.NewPath("subsets").Index(i)
 		if len(subset.Addresses)+len(subset.NotReadyAddresses) == 0 {
@@ -74,7 +76,7 @@ func validateEndpointAddresses(f *check.Faults, path *field.Path, addresses []co
 	}
 }
 
-func endpointsRow(endpoints *corev1.Endpoints, now time.Time) []any {
+func endpointsRow(endpoints *legacyEndpoints, now time.Time) []any {
 	var list abridged
 	for _, subset := range endpoints.Subsets {
 		for _, port := range subset.Ports {

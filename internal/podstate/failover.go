@@ -109,7 +109,7 @@ func (f Failover) Give(pod *corev1.Pod) {
 		case slices.ContainsFunc(tolerations, covers):
 			continue
 		default:
-			pod.Spec.Tolerations = append(tolerations, want)
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, want)
 		}
 		given = append(given, entry(want))
 	}

@@ -7,8 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"mini/internal/client"
 	"mini/internal/podstate"
 	"mini/internal/registry"
+	"mini/internal/testenv/cluster"
 	"mini/internal/testenv/fixture"
 )
 
@@ -66,4 +68,16 @@ func TestBadSettings(t *testing.T) {
 		_, err := podstate.ParseFailover(text)
 		fixture.Same(t, text, fmt.Sprint(err), fmt.Sprintf(`%q is neither a duration such as 30s or 5m, nor "never"`, text))
 	}
+}
+
+func TestNothingElseInTheWritePathGivesTolerations(t *testing.T) {
+	c := cluster.New(t)
+	after, err := podstate.ParseFailover("20s")
+	fixture.Must(t, err)
+	c.Registry.AddMutator(New(after))
+	created := fixture.Create(t, client.Pods(c), fixture.Pod("pod"))
+	fixture.Same(t, "created", describe(created), "20 given, 20 given, 1 annotations")
+	replaced, err := client.Pods(c).Update(t.Context(), &corev1.Pod{ObjectMeta: fixture.Meta("pod"), Spec: created.Spec})
+	fixture.Must(t, err)
+	fixture.Same(t, "replaced without the annotation", replaced.ResourceVersion, created.ResourceVersion)
 }

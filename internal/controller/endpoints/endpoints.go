@@ -31,7 +31,7 @@ const (
 
 type controller struct {
 	services  client.Resource[*corev1.Service]
-	endpoints client.Resource[*corev1.Endpoints]
+	endpoints client.Resource[*client.LegacyEndpoints]
 	slices    client.Resource[*discoveryv1.EndpointSlice]
 	pods      client.Resource[*corev1.Pod]
 	nodes     client.Resource[*corev1.Node]

@@ -185,7 +185,7 @@ func TestOneChangeIsOneWrite(t *testing.T) {
 func TestMirroring(t *testing.T) {
 	scenario(t, func(t *testing.T, c *cluster.Cluster) {
 		endpoints, services := client.Endpoints(c), client.Services(c)
-		legacy := fixture.Create(t, endpoints, &corev1.Endpoints{ObjectMeta: fixture.Meta("db"), Subsets: []corev1.EndpointSubset{{
+		legacy := fixture.Create(t, endpoints, &client.LegacyEndpoints{ObjectMeta: fixture.Meta("db"), Subsets: []client.LegacySubset{{
 			Addresses:         []corev1.EndpointAddress{{IP: "192.0.2.1"}, {IP: "192.0.2.1"}, {IP: "fd00::1"}},
 			NotReadyAddresses: []corev1.EndpointAddress{{IP: "192.0.2.2"}}, Ports: []corev1.EndpointPort{{Port: 5432}},
 		}}})
@@ -197,9 +197,9 @@ func TestMirroring(t *testing.T) {
 		fixture.Same(t, "manager", slice.Labels[discoveryv1.LabelManagedBy], mirrorManager)
 		fixture.Same(t, "owned", metav1.IsControlledBy(slice, legacy), true)
 
-		fixture.Edit(t, endpoints, legacy, func(e *corev1.Endpoints) { e.Labels = map[string]string{discoveryv1.LabelSkipMirror: "true"} })
+		fixture.Edit(t, endpoints, legacy, func(e *client.LegacyEndpoints) { e.Labels = map[string]string{discoveryv1.LabelSkipMirror: "true"} })
 		fixture.Same(t, "skipped", inSlices(t, c, "db"), nil)
-		fixture.Edit(t, endpoints, legacy, func(e *corev1.Endpoints) { e.Labels = nil })
+		fixture.Edit(t, endpoints, legacy, func(e *client.LegacyEndpoints) { e.Labels = nil })
 		fixture.Same(t, "mirrored again", inSlices(t, c, "db"), mirror)
 
 		fixture.Delete(t, services, service, "")

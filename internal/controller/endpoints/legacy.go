@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"mini/internal/client"
 )
 
 const (
@@ -18,8 +20,8 @@ const (
 )
 
 // keepLegacy gives the write, if any, that brings a Service's Endpoints up to date. have may be nil.
-func (c *controller) keepLegacy(service *corev1.Service, members []member, have *corev1.Endpoints) []step {
-	want := &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
+func (c *controller) keepLegacy(service *corev1.Service, members []member, have *client.LegacyEndpoints) []step {
+	want := &client.LegacyEndpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
 	if have != nil {
 		want.ObjectMeta = *have.ObjectMeta.DeepCopy()
 	}
@@ -38,7 +40,7 @@ func (c *controller) keepLegacy(service *corev1.Service, members []member, have 
 }
 
 // subsetsOf keeps the ready addresses first when there are too many.
-func subsetsOf(service *corev1.Service, members []member) (subsets []corev1.EndpointSubset, truncated bool) {
+func subsetsOf(service *corev1.Service, members []member) (subsets []client.LegacySubset, truncated bool) {
 	members = slices.DeleteFunc(slices.Clone(members), func(m member) bool {
 		leaving := *m.endpoint.Conditions.Terminating && !service.Spec.PublishNotReadyAddresses
 		return leaving || len(m.ports) == 0 && len(service.Spec.Ports) > 0
@@ -56,7 +58,7 @@ func subsetsOf(service *corev1.Service, members []member) (subsets []corev1.Endp
 	for _, m := range members[:min(len(members), maxLegacyAddresses)] {
 		key := portsKey(m.ports)
 		if _, known := place[key]; !known {
-			place[key], subsets = len(subsets), append(subsets, corev1.EndpointSubset{Ports: m.ports})
+			place[key], subsets = len(subsets), append(subsets, client.LegacySubset{Ports: m.ports})
 		}
 		subset, e := &subsets[place[key]], m.endpoint
 		address := corev1.EndpointAddress{IP: e.Addresses[0], Hostname: ptr.Deref(e.Hostname, ""), NodeName: e.NodeName, TargetRef: e.TargetRef}

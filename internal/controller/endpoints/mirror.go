@@ -7,17 +7,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"mini/internal/client"
 )
 
 // leaderAnnotation marks Endpoints that serve as a lock.
 const leaderAnnotation = "control-plane.alpha.kubernetes.io/leader"
 
-func mirrored(legacy *corev1.Endpoints) bool {
+func mirrored(legacy *client.LegacyEndpoints) bool {
 	_, isLock := legacy.Annotations[leaderAnnotation]
 	return !isLock && legacy.Labels[discoveryv1.LabelSkipMirror] != "true"
 }
 
-func slicesOfEndpoints(legacy *corev1.Endpoints) wantedSlices {
+func slicesOfEndpoints(legacy *client.LegacyEndpoints) wantedSlices {
 	want := wantedSlices{
 		source: legacy, manager: mirrorManager, labels: legacy.Labels, annotations: map[string]string{},
 		owner: *metav1.NewControllerRef(legacy, corev1.SchemeGroupVersion.WithKind("Endpoints")),

@@ -85,7 +85,7 @@ func converge(t *testing.T, random *rand.Rand) {
 				func(s *discoveryv1.EndpointSlice) { delete(s.Labels, discoveryv1.LabelServiceName) },
 			}[random.IntN(6)])
 		case 11:
-			meddle(t, random, client.Endpoints(c), []func(*corev1.Endpoints){nil, func(e *corev1.Endpoints) { e.Subsets = nil }}[random.IntN(2)])
+			meddle(t, random, client.Endpoints(c), []func(*client.LegacyEndpoints){nil, func(e *client.LegacyEndpoints) { e.Subsets = nil }}[random.IntN(2)])
 		case 12:
 			stop()
 			synctest.Wait()

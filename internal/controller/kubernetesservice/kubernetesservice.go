@@ -105,11 +105,11 @@ func (k keeper) keepService(ctx context.Context, _ []string) error {
 }
 
 func (k keeper) keepEndpoints(ctx context.Context, addresses []string) error {
-	return keep(ctx, client.Endpoints(k.api), &corev1.Endpoints{}, func(endpoints *corev1.Endpoints) bool {
+	return keep(ctx, client.Endpoints(k.api), &client.LegacyEndpoints{}, func(endpoints *client.LegacyEndpoints) bool {
 		metav1.SetMetaDataLabel(&endpoints.ObjectMeta, discoveryv1.LabelSkipMirror, "true")
 		endpoints.Subsets = nil
 		for _, address := range addresses {
-			endpoints.Subsets = append(endpoints.Subsets, corev1.EndpointSubset{
+			endpoints.Subsets = append(endpoints.Subsets, client.LegacySubset{
 				Addresses: []corev1.EndpointAddress{{IP: address}}, Ports: []corev1.EndpointPort{{Name: portName, Port: int32(k.Port)}},
 			})
 		}

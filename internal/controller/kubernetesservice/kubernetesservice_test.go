@@ -62,7 +62,7 @@ func TestTheServiceFollowsTheServer(t *testing.T) {
 		expect("after a change of range", "192.0.2.1:6443")
 		fixture.Delete(t, client.Services(c), meta, "")
 		fixture.Delete(t, client.EndpointSlices(c), meta, "")
-		fixture.Edit(t, client.Endpoints(c), meta, func(e *corev1.Endpoints) { e.Labels, e.Subsets = nil, nil })
+		fixture.Edit(t, client.Endpoints(c), meta, func(e *client.LegacyEndpoints) { e.Labels, e.Subsets = nil, nil })
 		fixture.Edit(t, client.Services(c), meta, func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeNodePort })
 		expect("after meddling", "192.0.2.1:6443")
 		for _, unusable := range []netip.Addr{{}, netip.MustParseAddr("127.0.0.1")} {
