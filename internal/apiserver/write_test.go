@@ -109,6 +109,15 @@ func TestUnknownFieldsEarnAWarning(t *testing.T) {
 	}
 }
 
+func TestAnUpdateThatAsksForWhatHasNoEffectEarnsAWarning(t *testing.T) {
+	a, services := newAPI(t), "/api/v1/namespaces/default/services"
+	before := a.create(services, `{"metadata":{"name":"s"},"spec":{"clusterIP":"None"}}`).header.Get("Warning")
+	after := a.do("PATCH", services+"/s", `{"spec":{"trafficDistribution":"PreferSameZone"}}`, mergePatch).is(200).header.Get("Warning")
+	if before != "" || !strings.Contains(after, "spec.trafficDistribution") {
+		t.Errorf("before: %q, after: %q", before, after)
+	}
+}
+
 func TestBodiesAsPeopleSaveThem(t *testing.T) {
 	a := newAPI(t)
 	clean := "metadata:\n  generateName: c\ndata:\n  a: &word grüß\n  b: *word\n"

@@ -4,6 +4,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"mini/internal/node/keeper"
 	"mini/internal/version"
@@ -66,6 +68,9 @@ func newLogger(debug bool) *logrus.Logger {
 	log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, DisableColors: true})
 	if debug {
 		log.SetLevel(logrus.DebugLevel)
+	} else {
+		// Kubernetes' libraries log as errors such things as the end of each exec's connection.
+		klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	}
 	return log
 }

@@ -151,6 +151,7 @@ func TestLogsAndExecReachAnAgentThatAcceptsNoConnection(t *testing.T) {
 	must(t, follower.Wait())
 	same(t, first+" "+last, "first last")
 
+	same(t, strings.Count(c.Log()+agent.Log(), "\n"), 2)
 	agent.Signal(syscall.SIGTERM)
 	contains(t, c.refused("", "logs p"), "cannot reach node "+agent.Name)
 }

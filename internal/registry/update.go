@@ -146,6 +146,8 @@ func (r *Registry) tryUpdate(ctx context.Context, e edit, old *stored) (Object, 
 	}
 	if !partial && k.SpecChanged != nil && k.SpecChanged(obj, old.Object) {
 		obj.SetGeneration(old.GetGeneration() + 1)
+	}
+	if !partial && (k.SpecChanged == nil || obj.GetGeneration() != old.GetGeneration()) {
 		warn(k, obj, e.options)
 	}
 	if err := validate(k, rules.Validate, obj, old.Object); err != nil {

@@ -144,7 +144,9 @@ func follow(t *testing.T, api client.Interface) (state func() map[string]string)
 	}
 }
 
-func version(c *corev1.ConfigMap) string { return strings.Join([]string{string(c.UID), c.ResourceVersion}, "@") }
+func version(c *corev1.ConfigMap) string {
+	return strings.Join([]string{string(c.UID), c.ResourceVersion}, "@")
+}
 
 func TestSubscriptionsShareAWatchAndCatchUpAfterOutages(t *testing.T) {
 	r, ctx, random := newRig(t), t.Context(), rand.New(rand.NewPCG(1, 2))

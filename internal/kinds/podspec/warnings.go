@@ -18,14 +18,11 @@ func inertInPod(s *corev1.PodSpec) []option {
 	security := ptr.Deref(s.SecurityContext, corev1.PodSecurityContext{})
 	affinity := ptr.Deref(s.Affinity, corev1.Affinity{})
 	nodeAffinity := ptr.Deref(affinity.NodeAffinity, corev1.NodeAffinity{})
-	resources := ptr.Deref(s.Resources, corev1.ResourceRequirements{})
 	return []option{
 		{"shareProcessNamespace", ptr.Deref(s.ShareProcessNamespace, false)},
 		{"resourceClaims", len(s.ResourceClaims) > 0},
-		{"resources", len(resources.Limits)+len(resources.Requests) > 0},
 		{"runtimeClassName", s.RuntimeClassName != nil},
 		{"hostUsers", !ptr.Deref(s.HostUsers, true)},
-		{"hostnameOverride", s.HostnameOverride != nil},
 		{"evictionResponders", len(s.EvictionResponders) > 0},
 		{"securityContext.seLinuxOptions", isSet(security.SELinuxOptions)},
 		{"securityContext.seLinuxChangePolicy", security.SELinuxChangePolicy != nil},
@@ -41,15 +38,17 @@ func inertInPod(s *corev1.PodSpec) []option {
 	}
 }
 
-func inertInContainer(c *corev1.Container, sidecar bool) []option {
+func inertInContainer(c *corev1.Container) []option {
 	security := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	_, limitsDisk := c.Resources.Limits[corev1.ResourceEphemeralStorage]
 	return []option{
 		{"resources.limits[ephemeral-storage]", limitsDisk},
 		{"resources.claims", len(c.Resources.Claims) > 0},
 		{"resizePolicy", len(c.ResizePolicy) > 0},
-		{"restartPolicy", c.RestartPolicy != nil && !sidecar},
-		{"restartPolicyRules", len(c.RestartPolicyRules) > 0},
+		{"restartPolicyRules", slices.ContainsFunc(c.RestartPolicyRules, func(rule corev1.ContainerRestartRule) bool {
+			return rule.Action != corev1.ContainerRestartRuleActionRestart
+		})},
+		{"securityContext.procMount", ptr.Deref(security.ProcMount, corev1.DefaultProcMount) != corev1.DefaultProcMount},
 		{"volumeDevices", len(c.VolumeDevices) > 0},
 		{"stdin", c.Stdin},
 		{"stdinOnce", c.StdinOnce},
@@ -65,21 +64,9 @@ func inertInEnv(from *corev1.EnvVarSource) []option {
 	return []option{{"valueFrom.fileKeyRef", from != nil && from.FileKeyRef != nil}}
 }
 
-func inertInMount(mount corev1.VolumeMount) []option {
-	return []option{{"bindMountOptions", len(mount.BindMountOptions) > 0}}
-}
-
-func inertInProbe(probe *corev1.Probe) []option {
-	return []option{
-		{"grpc", probe != nil && probe.GRPC != nil},
-		{"httpGet.protocol", probe != nil && wantsHTTP2(probe.HTTPGet)},
-	}
-}
-
 func inertInHook(hook *corev1.LifecycleHandler) []option {
 	return []option{
 		{"tcpSocket", hook != nil && hook.TCPSocket != nil},
-		{"httpGet.protocol", hook != nil && wantsHTTP2(hook.HTTPGet)},
 	}
 }
 
@@ -90,13 +77,6 @@ func inertInVolume(s *corev1.VolumeSource) []option {
 		{"emptyDir.sizeLimit", dir.SizeLimit != nil && !dir.SizeLimit.IsZero() && dir.Medium != corev1.StorageMediumMemory},
 		{"emptyDir.medium", dir.Medium != corev1.StorageMediumDefault && dir.Medium != corev1.StorageMediumMemory},
 		{"emptyDir.mode", ptr.Deref(dir.Mode, 0o777) != 0o777},
-		{"configMap.defaultUser", s.ConfigMap != nil && s.ConfigMap.DefaultUser != nil},
-		{"configMap.items[*].user", s.ConfigMap != nil && ownsKeys(s.ConfigMap.Items)},
-		{"secret.defaultUser", s.Secret != nil && s.Secret.DefaultUser != nil},
-		{"secret.items[*].user", s.Secret != nil && ownsKeys(s.Secret.Items)},
-		{"downwardAPI.defaultUser", s.DownwardAPI != nil && s.DownwardAPI.DefaultUser != nil},
-		{"downwardAPI.items[*].user", s.DownwardAPI != nil && ownsFiles(s.DownwardAPI.Items)},
-		{"projected.defaultUser", s.Projected != nil && s.Projected.DefaultUser != nil},
 	}
 	for _, kind := range volumeTypes(s) {
 		inert = append(inert, option{kind, !slices.Contains(working, kind)})
@@ -108,9 +88,6 @@ func inertInProjection(p corev1.VolumeProjection) []option {
 	return []option{
 		{"clusterTrustBundle", p.ClusterTrustBundle != nil},
 		{"podCertificate", p.PodCertificate != nil},
-		{"configMap.items[*].user", p.ConfigMap != nil && ownsKeys(p.ConfigMap.Items)},
-		{"secret.items[*].user", p.Secret != nil && ownsKeys(p.Secret.Items)},
-		{"downwardAPI.items[*].user", p.DownwardAPI != nil && ownsFiles(p.DownwardAPI.Items)},
 	}
 }
 
@@ -143,27 +120,21 @@ func Warnings(path *field.Path, annotations map[string]string, spec *corev1.PodS
 			warn(at.Child("projected", "sources").Index(j), inertInProjection(source))
 		}
 	}
-	walk := func(at *field.Path, c *corev1.Container, sidecar bool) {
-		warn(at, inertInContainer(c, sidecar))
+	walk := func(at *field.Path, c *corev1.Container) {
+		warn(at, inertInContainer(c))
 		for i, env := range c.Env {
 			warn(at.Child("env").Index(i), inertInEnv(env.ValueFrom))
 		}
-		for i, mount := range c.VolumeMounts {
-			warn(at.Child("volumeMounts").Index(i), inertInMount(mount))
-		}
-		warn(at.Child("livenessProbe"), inertInProbe(c.LivenessProbe))
-		warn(at.Child("readinessProbe"), inertInProbe(c.ReadinessProbe))
-		warn(at.Child("startupProbe"), inertInProbe(c.StartupProbe))
 		if c.Lifecycle != nil {
 			warn(at.Child("lifecycle", "postStart"), inertInHook(c.Lifecycle.PostStart))
 			warn(at.Child("lifecycle", "preStop"), inertInHook(c.Lifecycle.PreStop))
 		}
 	}
 	for i := range spec.InitContainers {
-		walk(path.Child("initContainers").Index(i), &spec.InitContainers[i], IsSidecar(&spec.InitContainers[i]))
+		walk(path.Child("initContainers").Index(i), &spec.InitContainers[i])
 	}
 	for i := range spec.Containers {
-		walk(path.Child("containers").Index(i), &spec.Containers[i], false)
+		walk(path.Child("containers").Index(i), &spec.Containers[i])
 	}
 	return warnings
 }
@@ -183,16 +154,4 @@ func isLocal(profile *corev1.SeccompProfile) bool {
 
 func hasTerms(a *corev1.PodAffinity) bool {
 	return a != nil && len(a.RequiredDuringSchedulingIgnoredDuringExecution)+len(a.PreferredDuringSchedulingIgnoredDuringExecution) > 0
-}
-
-func wantsHTTP2(get *corev1.HTTPGetAction) bool {
-	return get != nil && ptr.Deref(get.Protocol, "") == corev1.HTTPProtocolHTTP2
-}
-
-func ownsKeys(items []corev1.KeyToPath) bool {
-	return slices.ContainsFunc(items, func(item corev1.KeyToPath) bool { return item.User != nil })
-}
-
-func ownsFiles(items []corev1.DownwardAPIVolumeFile) bool {
-	return slices.ContainsFunc(items, func(item corev1.DownwardAPIVolumeFile) bool { return item.User != nil })
 }
