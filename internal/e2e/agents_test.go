@@ -131,7 +131,7 @@ func TestLogsAndExecReachAnAgentThatAcceptsNoConnection(t *testing.T) {
 		// script gives kubectl a terminal.
 		inner := c.kubectlCommand(t.Context(), "exec -it p -- sh -c", "'until stty size | grep 33; do sleep 0.1; done; tty'")
 		cmd = c.Command(t.Context(), "script", "-qec", "stty rows 33 cols 99; "+strings.Join(inner.Args, " "), os.DevNull)
-		cmd.Env = append(inner.Env, "KUBECTL_REMOTE_COMMAND_WEBSOCKETS="+webSockets)
+		cmd.Env = slices.Concat(inner.Env, []string{"KUBECTL_REMOTE_COMMAND_WEBSOCKETS=" + webSockets})
 		keyboard, err := cmd.StdinPipe()
 		must(t, err)
 		output, _ = cmd.CombinedOutput()

@@ -116,7 +116,7 @@ func (m *Member) tryJoin(ctx context.Context, token *Token, taints []corev1.Tain
 	if err := errors.Join(keyErr, ourErr, theirErr, publicErr, bodyErr, err); err != nil {
 		return nil, nil, err
 	}
-	answer, err := readGreeting(oneRequest{conn}.RoundTrip(request)) //nolint:bodyclose // readGreeting closes it
+	answer, err := readGreeting(oneRequest{conn}.RoundTrip(request))
 	if err == nil && !hmac.Equal(answer.Proof, theirs) {
 		err = fmt.Errorf("%w: the server does not know the token", errOtherAuthority)
 	}

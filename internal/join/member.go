@@ -85,7 +85,7 @@ func (m *Member) Greet(ctx context.Context, server http.RoundTripper) error {
 	if err != nil {
 		return err
 	}
-	answer, err := readGreeting(server.RoundTrip(request)) //nolint:bodyclose // readGreeting closes it
+	answer, err := readGreeting(server.RoundTrip(request))
 	if refused, isRefusal := errors.AsType[*refusal](err); isRefusal && refused.code == http.StatusUnauthorized {
 		return fmt.Errorf("%w: %w", ErrRevoked, err)
 	}
