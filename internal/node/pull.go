@@ -99,13 +99,14 @@ func (w *worker) pull(c *corev1.Container, credentials []image.Credential) {
 func (w *worker) credentials(c *corev1.Container) []image.Credential {
 	ctx, cancel := context.WithTimeout(w.ctx, apiTimeout)
 	defer cancel()
+	_, getSecret := w.startSources(ctx)
 	var keyring image.Keyring
 	for _, reference := range w.pod.Spec.ImagePullSecrets {
 		if reference.Name == "" {
 			continue
 		}
 		var logins image.Keyring
-		secret, err := sources{w}.Secret(ctx, w.pod.Namespace, reference.Name)
+		secret, err := getSecret(reference.Name)
 		if err == nil {
 			logins, err = image.ParsePullSecret(secret.Data)
 		}

@@ -89,10 +89,11 @@ func (w *worker) containerSpec(ctx context.Context, c *corev1.Container, img *im
 	if err != nil {
 		return spec, err
 	}
+	configMap, secret := w.startSources(ctx)
 	env, err := podconfig.ResolveEnv(c, podconfig.Sources{
 		Links:     podconfig.ServiceLinks(pod, services, w.agent.config.ServiceCIDR),
-		ConfigMap: func(name string) (*corev1.ConfigMap, error) { return from.ConfigMap(ctx, pod.Namespace, name) },
-		Secret:    func(name string) (*corev1.Secret, error) { return from.Secret(ctx, pod.Namespace, name) },
+		ConfigMap: configMap,
+		Secret:    secret,
 		Field: func(field *corev1.ObjectFieldSelector) (string, error) {
 			return volume.FieldValue(pod, field.FieldPath)
 		},

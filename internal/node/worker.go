@@ -43,6 +43,8 @@ type worker struct {
 	addressKnown bool // the sandbox's address has been checked against the network's
 	setup        retry
 	volumes      volumeState
+	configMaps   remembered[*corev1.ConfigMap]
+	secrets      remembered[*corev1.Secret]
 	containers   map[string]*containerWork
 	// killAt is the end of the pod's grace period.
 	killAt           time.Time
