@@ -5,10 +5,13 @@ package streams
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,6 +39,8 @@ type Size = struct{ Width, Height uint16 }
 type session struct {
 	stdin, resize          io.Reader
 	stdout, stderr, status io.Writer
+	// probe is an output on which an empty message does no harm.
+	probe io.Writer
 	// structured means that the protocol ends with a Status rather than with plain text.
 	structured bool
 	// gone returns when the client has gone, and close ends the connection.
@@ -66,10 +71,52 @@ func ServeExec(w http.ResponseWriter, r *http.Request, options *corev1.PodExecOp
 		s.gone()
 		cancel()
 	}()
-	s.report(run(ctx, Command{
+	if s.stdin != nil {
+		s.stdin = &sharedReader{from: s.stdin}
+		go s.keepProbing(ctx, cancel)
+	}
+	code, err := run(ctx, Command{
 		Args: wanted.Command, Stdin: s.stdin, Stdout: s.stdout, Stderr: s.stderr, TTY: wanted.TTY, Resize: sizes(ctx, s.resize),
-	}))
+	})
+	if cancel(); s.stdin != nil {
+		// Input that the command has left would hide the client's goodbye.
+		go func() { _, _ = io.Copy(io.Discard, s.stdin) }()
+	}
+	if err != nil && r.Context().Err() != nil {
+		err = errors.New("mini is stopping on the pod's node")
+	}
+	s.report(code, err)
 	return nil
+}
+
+// sharedReader lets the rest of the input be discarded while a read for the command is still under way.
+type sharedReader struct {
+	mu   sync.Mutex
+	from io.Reader
+}
+
+func (r *sharedReader) Read(data []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.from.Read(data)
+}
+
+const probeInterval = 2 * time.Second
+
+// keepProbing finds out that a client has gone whose end is queued behind input that the command
+// does not read. Only a write shows that.
+func (s *session) keepProbing(ctx context.Context, gone func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(probeInterval):
+		}
+		if _, err := s.probe.Write(nil); err != nil {
+			gone()
+			return
+		}
+	}
 }
 
 // sizes keeps only the latest size, so that a command that ignores them holds up no other stream.

@@ -50,7 +50,7 @@ func acceptSPDY(w http.ResponseWriter, r *http.Request, options *corev1.PodExecO
 		// Closing resets the streams, and a client drops what it has not yet read of those.
 		select {
 		case <-conn.CloseChan():
-		case <-time.After(remotecommand.DefaultStreamCreationTimeout):
+		case <-time.After(lingerTime):
 		}
 		_ = conn.Close()
 	}
@@ -74,7 +74,7 @@ func acceptSPDY(w http.ResponseWriter, r *http.Request, options *corev1.PodExecO
 func (s *session) assign(role string, stream io.ReadWriter) {
 	switch role {
 	case corev1.StreamTypeError:
-		s.status = stream
+		s.status, s.probe = stream, stream
 	case corev1.StreamTypeStdin:
 		s.stdin = stream
 	case corev1.StreamTypeStdout:

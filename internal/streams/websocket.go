@@ -33,7 +33,7 @@ func acceptWebSocket(w http.ResponseWriter, r *http.Request, options *corev1.Pod
 		protocols[name] = wsstream.ChannelProtocolConfig{Binary: !strings.Contains(name, "base64"), Channels: channels}
 	}
 	conn := wsstream.NewConn(protocols)
-	protocol, streams, err := conn.Open(w, r)
+	protocol, streams, err := conn.Open(lingering{w}, r)
 	if err != nil {
 		return nil
 	}
@@ -56,5 +56,6 @@ func acceptWebSocket(w http.ResponseWriter, r *http.Request, options *corev1.Pod
 		s.stdin = streams[remotecommand.StreamStdIn]
 	}
 	_, _ = first.Write(nil)
+	s.probe = first
 	return s
 }
