@@ -41,11 +41,17 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) error {
 	}
 	defer dir.Close()
 	member, err := join.Open(dir.Join("agent", "tls"), config.Node.Name, config.Server, log)
-	if err == nil {
-		err = member.Enrol(ctx, config.Token, config.Node.Taints)
+	if err != nil {
+		return dir.Explain(err)
 	}
+	err = member.Enrol(ctx, config.Token, config.Node.Taints)
 	for err == nil || errors.Is(err, join.ErrNewSettings) {
-		err = runNode(ctx, dir, config, member, log)
+		if err = runNode(ctx, dir, config, member, log); errors.Is(err, join.ErrRevoked) {
+			err = member.Rejoin(ctx, err, config.Token, config.Node.Taints)
+		}
+	}
+	if member.Revoked() && ctx.Err() == nil {
+		return fmt.Errorf("%w (%s)", err, leave(ctx, dir, config, member.Settings(), log))
 	}
 	if ctx.Err() != nil {
 		log.Info("mini is stopping; containers go on running")
@@ -84,15 +90,22 @@ func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.
 	node.Start(ctx, loops)
 	log.WithFields(logrus.Fields{"version": version.Mini(), "node": config.Node.Name, "server": config.Server}).Info("mini is running as an agent")
 	link.Run(linked, tunnel.Handler(node, api))
+	return context.Cause(linked)
+}
 
-	reason := context.Cause(linked)
-	if !errors.Is(reason, join.ErrRevoked) {
-		return reason
-	}
-	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
+// leave stops the pods of a Node that has been deleted, and says how that went.
+func leave(ctx context.Context, dir *datadir.Dir, config Config, settings join.Settings, log logrus.FieldLogger) string {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	node.Leave(leaving)
-	return fmt.Errorf("%w: the pods of %s have been stopped; to join again, start the agent with a valid --token", reason, config.Node.Name)
+	node, err := NewNode(dir, config.Node, Cluster{Settings: settings}, log)
+	if err == nil {
+		defer node.Close()
+		err = node.Leave(ctx)
+	}
+	if err != nil {
+		return fmt.Sprintf("pods may still run on %s: %v", config.Node.Name, err)
+	}
+	return fmt.Sprintf("the pods of %s have been stopped", config.Node.Name)
 }
 
 // serverAddress gives the zero value if the server's name cannot be resolved now, or leads to a

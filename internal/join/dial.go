@@ -4,10 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"time"
+
+	"mini/internal/tunnel"
 )
 
 const (
@@ -15,9 +16,6 @@ const (
 	connectTimeout   = 5 * time.Second
 	handshakeTimeout = 20 * time.Second
 )
-
-// errOtherAuthority means that something answers, but not the expected server.
-var errOtherAuthority = errors.New("the server's certificate authority (CA) is not the expected one")
 
 // Dial connects to the server as this node. It is for tunnel.Link's field of that name.
 func (m *Member) Dial(ctx context.Context, protocol string) (*tls.Conn, error) {
@@ -53,7 +51,7 @@ func dial(ctx context.Context, server string, config *tls.Config) (*tls.Conn, er
 // port. Nor do times, which would keep out one whose clock is wrong.
 func checkServer(leaf, authority *x509.Certificate) error {
 	if err := leaf.CheckSignatureFrom(authority); err != nil {
-		return fmt.Errorf("%w: it did not sign the server's certificate", errOtherAuthority)
+		return fmt.Errorf("%w: it did not sign the server's certificate", tunnel.ErrOtherAuthority)
 	}
 	return nil
 }

@@ -26,21 +26,38 @@ const startTimeout = 3 * time.Second
 func (m *Member) Enrol(ctx context.Context, token *Token, taints []corev1.Taint) error {
 	if m.certificate != nil {
 		switch err := m.checkIn(ctx); {
-		case errors.Is(err, errOtherAuthority):
+		case errors.Is(err, tunnel.ErrOtherAuthority):
 			return fmt.Errorf("%s is not the server that this node joined (%w): correct --server, or remove %s to join another cluster", m.server, err, m.dir)
-		case !errors.Is(err, ErrRevoked):
-			return nil
-		case token == nil:
-			return fmt.Errorf("%w: to join again, start the agent with a valid --token", err)
+		case errors.Is(err, ErrRevoked):
+			return m.Rejoin(ctx, err, token, taints)
 		}
+		return nil
 	}
-	if token == nil {
-		return errors.New("this machine has not joined a cluster yet: give --token the content of server/node-token in the server's data directory")
+	switch {
+	case token != nil:
+		return m.join(ctx, token, taints)
+	case m.formerName != "":
+		return fmt.Errorf("this machine joined as %s, not as %s: give --node-name %[1]s, or a --token to join under the new name", m.formerName, m.name)
 	}
+	return errors.New("this machine has not joined a cluster yet: give --token the content of server/node-token in the server's data directory")
+}
+
+// Rejoin follows a refusal by the server. It joins again only if the server has not accepted this
+// process before: the token was then given after the deletion, however late the server is reached.
+func (m *Member) Rejoin(ctx context.Context, refusal error, token *Token, taints []corev1.Taint) error {
+	if token == nil || m.accepted.Load() {
+		return fmt.Errorf("%w: to join again, start the agent with a valid --token", refusal)
+	}
+	return m.join(ctx, token, taints)
+}
+
+func (m *Member) join(ctx context.Context, token *Token, taints []corev1.Taint) error {
 	complained := false
 	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		answer, authority, err := m.tryJoin(ctx, token, taints)
 		if err == nil {
+			m.accepted.Store(true)
+			m.revoked.Store(false)
 			if err = m.adopt(answer, authority); err == nil {
 				err = m.save()
 			}
@@ -76,7 +93,7 @@ func (m *Member) explain(err error) error {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	const whereTokensAre = "take server/node-token from the server's data directory, or run 'mini token create' there"
 	switch {
-	case errors.Is(err, errOtherAuthority):
+	case errors.Is(err, tunnel.ErrOtherAuthority):
 		return fmt.Errorf("cannot join %s: %w: check --server, and %s", m.server, err, whereTokensAre)
 	case notTLS:
 		return fmt.Errorf("cannot join %s: it does not speak HTTPS: check the port in --server", m.server)
@@ -95,7 +112,7 @@ func (m *Member) tryJoin(ctx context.Context, token *Token, taints []corev1.Tain
 	conn, err := dial(ctx, m.server, &tls.Config{VerifyConnection: func(session tls.ConnectionState) error {
 		authority = session.PeerCertificates[len(session.PeerCertificates)-1]
 		if token.AuthorityHash != "" && token.AuthorityHash != HashAuthority(authority) {
-			return fmt.Errorf("%w: the token belongs to another cluster", errOtherAuthority)
+			return fmt.Errorf("%w: the token belongs to another cluster", tunnel.ErrOtherAuthority)
 		}
 		return checkServer(session.PeerCertificates[0], authority)
 	}})
@@ -118,7 +135,7 @@ func (m *Member) tryJoin(ctx context.Context, token *Token, taints []corev1.Tain
 	}
 	answer, err := readGreeting(oneRequest{conn}.RoundTrip(request))
 	if err == nil && !hmac.Equal(answer.Proof, theirs) {
-		err = fmt.Errorf("%w: the server does not know the token", errOtherAuthority)
+		err = fmt.Errorf("%w: the server does not know the token", tunnel.ErrOtherAuthority)
 	}
 	return answer, authority, err
 }

@@ -119,7 +119,7 @@ func (g *Gate) Before(api http.Handler) http.Handler {
 			answer, err := g.hello(leaf, name, uid)
 			reply(w, answer, err)
 		default:
-			g.Tunnels.Serve(w, r, name)
+			g.Tunnels.Serve(node, w, r, name)
 		}
 	})
 }

@@ -108,6 +108,8 @@ func TestTokensAsPeopleGiveThem(t *testing.T) {
 	secret, hash := "0123456789abcdef", strings.Repeat("ab", 32)
 	for text, want := range map[string]Token{
 		secret: {"", secret}, "M1" + hash + "::" + secret: {hash, secret}, "\ufeff M1" + hash + "::" + secret + "\r\n": {hash, secret},
+		`"M1` + hash + "::" + secret + "\"\n": {hash, secret}, "“" + secret + "”\u200b\x1a": {"", secret},
+		"\xff\xfe" + strings.Join(strings.Split(secret+"\r\n", ""), "\x00") + "\x00": {"", secret},
 	} {
 		if got, err := ParseToken(text); got != want || err != nil {
 			t.Errorf("%q: %v, %v", text, got, err)
@@ -116,6 +118,7 @@ func TestTokensAsPeopleGiveThem(t *testing.T) {
 	for text, want := range map[string]string{
 		"hunter2": "too short", strings.Repeat("ab", 20): "too plain", "M1" + hash + "::abc": "too short",
 		"M1" + hash[2:] + "::" + secret: "damaged", "K10" + hash + "::server:" + secret: "k3s",
+		"M1" + hash[:40]: "damaged", hash[9:] + "::" + secret: "damaged", "MINI_TOKEN=M1" + hash + "::" + secret: "other text",
 	} {
 		_, err := ParseToken(text)
 		fails(t, err, want)
@@ -292,4 +295,27 @@ func TestGuessesAreLimitedForEachAddress(t *testing.T) {
 	if got[4] = allowed("192.0.2.1:1", false); got != [...]int{100, 10, 0, 10, 3} {
 		t.Errorf("got %v", got)
 	}
+}
+
+func TestATokenRejoinsOnlyAProcessThatWasNeverAccepted(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	running := must(r.enrol(dir, "pi", &r.Token))
+	check(t, client.Nodes(r.api).Delete(t.Context(), "", "pi", metav1.DeleteOptions{}))
+	fails(t, running.Rejoin(t.Context(), running.checkIn(t.Context()), &r.Token, nil), "Node was deleted", "--token")
+
+	restarted := must(Open(dir, "pi", "127.0.0.1:1", r.api.Log))
+	check(t, restarted.Enrol(t.Context(), &r.Token, nil))
+	restarted.server = r.address
+	check(t, restarted.Rejoin(t.Context(), restarted.checkIn(t.Context()), &r.Token, nil))
+	check(t, restarted.checkIn(t.Context()))
+	if !running.Revoked() || restarted.Revoked() {
+		t.Errorf("revoked: %v and %v", running.Revoked(), restarted.Revoked())
+	}
+}
+
+func TestAChangedHostNameIsExplained(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	must(r.enrol(dir, "pi", &r.Token))
+	_, err := r.enrol(dir, "shelf", nil)
+	fails(t, err, "joined as pi", "--node-name pi")
 }

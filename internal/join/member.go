@@ -14,6 +14,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 
@@ -43,6 +44,10 @@ type Member struct {
 	dir, name, server string
 	log               logrus.FieldLogger
 	key               *ecdsa.PrivateKey
+	// formerName is set if the saved certificate is for another name.
+	formerName string
+	// accepted is set once the server has taken this process for a node, and revoked while it refuses to.
+	accepted, revoked atomic.Bool
 
 	mu sync.Mutex
 	// certificate is nil until the machine has joined under its present name.
@@ -66,9 +71,14 @@ func Open(dir, name, server string, log logrus.FieldLogger) (m *Member, err erro
 	if errors.Join(certificateErr, authorityErr, settingsErr) == nil && json.Unmarshal(settings, &m.settings) == nil &&
 		certificate.Subject.CommonName == auth.NodeUserPrefix+name && m.key.PublicKey.Equal(certificate.PublicKey) {
 		m.certificate, m.authority = certificate, authority
+	} else if certificateErr == nil && certificate.Subject.CommonName != auth.NodeUserPrefix+name {
+		m.formerName = strings.TrimPrefix(certificate.Subject.CommonName, auth.NodeUserPrefix)
 	}
 	return m, nil
 }
+
+// Revoked reports whether the server's last word was that this machine is no longer a node.
+func (m *Member) Revoked() bool { return m.revoked.Load() }
 
 // Settings are those that the server last gave.
 func (m *Member) Settings() Settings {
@@ -87,11 +97,13 @@ func (m *Member) Greet(ctx context.Context, server http.RoundTripper) error {
 	}
 	answer, err := readGreeting(server.RoundTrip(request))
 	if refused, isRefusal := errors.AsType[*refusal](err); isRefusal && refused.code == http.StatusUnauthorized {
+		m.revoked.Store(true)
 		return fmt.Errorf("%w: %w", ErrRevoked, err)
 	}
 	if err != nil {
 		return err
 	}
+	m.accepted.Store(true)
 	changed := !reflect.DeepEqual(answer.Settings, m.Settings())
 	if !changed && answer.Certificate == nil {
 		return nil

@@ -15,6 +15,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Token is a secret, with the hash of the authority of the server that knows it. As text it is
@@ -33,21 +37,26 @@ const (
 )
 
 var (
-	fullToken = regexp.MustCompile(`(?s)^` + tokenPrefix + `([0-9a-f]{64})::(.*)$`)
+	fullToken     = regexp.MustCompile(`(?s)^` + tokenPrefix + `([0-9a-f]{64})::(.*)$`)
+	embeddedToken = regexp.MustCompile(tokenPrefix + `[0-9a-f]{64}::`)
+	// cutToken has lost its end, or its beginning. What is left is no secret.
+	cutToken = regexp.MustCompile(`^` + tokenPrefix + `[0-9a-f]{14,64}:?$|^[0-9a-f]{16,65}::`)
 	// An expiring token's secret is its ID, a dot and the rest, as in Kubernetes' bootstrap tokens.
 	expiringSecret = regexp.MustCompile(`^([a-z0-9]{6})\.[a-z0-9]{16}$`)
 )
 
 // ParseToken reads a token as it comes from a flag or a file. Its errors never quote it.
 func ParseToken(text string) (Token, error) {
-	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	text = unwrap(text)
 	token := Token{Secret: text}
 	switch parts := fullToken.FindStringSubmatch(text); {
 	case parts != nil:
 		token = Token{AuthorityHash: parts[1], Secret: parts[2]}
 	case strings.HasPrefix(text, "K10") && strings.Contains(text, "::"):
 		return Token{}, errors.New("that token belongs to a k3s cluster: take the one in server/node-token in mini's data directory")
-	case strings.HasPrefix(text, tokenPrefix) && strings.Contains(text, "::"):
+	case embeddedToken.MatchString(text):
+		return Token{}, errors.New("there is other text before the token: give only the part that begins with " + tokenPrefix)
+	case strings.HasPrefix(text, tokenPrefix) && strings.Contains(text, "::"), cutToken.MatchString(text):
 		return Token{}, errors.New("the token is damaged: copy all of it from server/node-token in the server's data directory")
 	}
 	characters := []rune(token.Secret)
@@ -56,6 +65,21 @@ func ParseToken(text string) (Token, error) {
 			"use the one in server/node-token in the server's data directory, or make one with 'openssl rand -hex 16'", minSecretLength, minSecretVariety)
 	}
 	return token, nil
+}
+
+// unwrap takes off what editors, shells and web pages put around a token: UTF-16, as PowerShell
+// writes files, blank and invisible characters, and a pair of quotes.
+func unwrap(text string) string {
+	if decoded, _, err := transform.String(encoding.BOMOverride(transform.Nop), text); err == nil {
+		text = decoded
+	}
+	text = strings.TrimFunc(text, func(r rune) bool { return unicode.In(r, unicode.White_Space, unicode.Cc, unicode.Cf) })
+	for _, pair := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
+		if rest, opens := strings.CutPrefix(text, pair[0]); opens && strings.HasSuffix(rest, pair[1]) {
+			return unwrap(strings.TrimSuffix(rest, pair[1]))
+		}
+	}
+	return text
 }
 
 // Text gives the token as users pass it on. It is not String, so that no log prints it by accident.

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mini/internal/client"
 	"mini/internal/network/podnet"
@@ -80,11 +82,20 @@ func TestARestartOfTheAgentDisturbsNothing(t *testing.T) {
 
 func TestContainersRestartWhileTheAPIIsOutOfReach(t *testing.T) {
 	r, dir := newRig(t), t.TempDir()
-	r.create("app", `{`+gate(dir, "exit 1")+`}`)
+	named := metav1.ObjectMeta{Namespace: "default", Name: "app"}
+	must(client.Secrets(r.api).Create(t.Context(), &corev1.Secret{ObjectMeta: named, StringData: map[string]string{"A": "be"}}))
+	must(client.ConfigMaps(r.api).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named, Data: map[string]string{"B": "fore"}}))
+	withVariables := strings.NewReplacer("before", "$A$B", "args:", "envFrom: [{secretRef: {name: app}}, {configMapRef: {name: app}}], args:")
+	r.create("app", `{`+withVariables.Replace(gate(dir, "exit 1"))+`}`)
 	r.await("app", "Running Ready main=running/0")
 	r.link.cut.Store(true)
 	check(t, os.WriteFile(dir+"/open", nil, 0o600))
 	r.eventually("there is a previous run", func() bool { return r.log("app", corev1.PodLogOptions{Previous: true}) == "before" })
+	r.eventually("it runs again", func() bool {
+		_, report := r.agent.latest(r.pod("app").UID)
+		return report.status.ContainerStatuses[0].State.Running != nil
+	})
+	r.awaitLog("app", "before")
 	r.same(summary(r.pod("app")), "Running Ready main=running/0")
 	r.link.cut.Store(false)
 	r.await("app", "Running Ready main=running/1(Error:1)")
@@ -159,4 +170,25 @@ func BenchmarkCreateToReady(b *testing.B) {
 		b.StartTimer()
 	}
 	b.ReportMetric(float64(r.link.count("pods/app").Load())/float64(pods), "status-writes/pod")
+}
+
+func TestLeavingNeedsNoAPI(t *testing.T) {
+	r := newRig(t)
+	r.create("app", `{containers: [{}]}`)
+	r.await("app", "Running Ready main=running/0")
+	r.stop()
+	offline := r.config
+	offline.Client = nil
+	agent := must(New(offline))
+	r.same(len(agent.runtime.Pods()), 1)
+	check(t, agent.Leave(t.Context()))
+	r.same(len(agent.runtime.Pods()), 0)
+	agent.Close()
+	r.delete("app", 0)
+	r.start()
+	r.awaitNodeReady()
+	r.eventually("the address is free", func() bool {
+		network := r.agent.network.Load()
+		return network != nil && len(network.Attachments()) == 0
+	})
 }

@@ -39,10 +39,11 @@ type Hub struct {
 
 type ticket struct{ node, id string }
 
-// Serve answers a request for Path that is known to come from a node.
-func (h *Hub) Serve(w http.ResponseWriter, r *http.Request, node string) {
+// Serve answers a request for Path that is known to come from a node. The connection for a ticket
+// outlasts its request, and is closed at the latest when the node's standing ends.
+func (h *Hub) Serve(standing context.Context, w http.ResponseWriter, r *http.Request, node string) {
 	if id := r.URL.Query().Get("ticket"); id != "" {
-		h.accept(w, ticket{node, id})
+		h.accept(standing, w, ticket{node, id})
 		return
 	}
 	tickets := make(chan string)
@@ -69,7 +70,7 @@ func (h *Hub) Serve(w http.ResponseWriter, r *http.Request, node string) {
 	}
 }
 
-func (h *Hub) accept(w http.ResponseWriter, t ticket) {
+func (h *Hub) accept(standing context.Context, w http.ResponseWriter, t ticket) {
 	h.mu.Lock()
 	wanted := h.tickets[t]
 	delete(h.tickets, t)
@@ -78,17 +79,28 @@ func (h *Hub) accept(w http.ResponseWriter, t ticket) {
 		http.Error(w, "nobody is waiting for this ticket", http.StatusNotFound)
 		return
 	}
-	conn, _, err := http.NewResponseController(w).Hijack()
+	hijacked, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		http.Error(w, "a ticket needs HTTP/1.1", http.StatusBadRequest)
 		return
 	}
+	conn := revocableConn{hijacked, context.AfterFunc(standing, func() { _ = hijacked.Close() })}
 	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n")
 	select {
 	case wanted <- conn:
 	case <-time.After(time.Second):
 		_ = conn.Close()
 	}
+}
+
+type revocableConn struct {
+	net.Conn
+	release func() bool
+}
+
+func (c revocableConn) Close() error {
+	c.release()
+	return c.Conn.Close()
 }
 
 // dial gives a new connection to a node's Handler.

@@ -44,14 +44,15 @@ type Link struct {
 // Run keeps the link up, and has handler serve the server's calls, until ctx ends.
 func (l *Link) Run(ctx context.Context, handler http.Handler) {
 	calls := serveCalls(ctx, handler)
-	complained := false
+	// A stranger in the server's place is worth its own line, even after one about the silence.
+	complained, stranger := false, false
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		var since time.Time
 		err := l.connect(ctx, calls, func() {
 			if since = time.Now(); complained {
 				l.Log.WithField("server", l.Address).Info("the server can be reached again")
 			}
-			complained = false
+			complained, stranger = false, false
 		})
 		if ctx.Err() != nil {
 			return
@@ -59,8 +60,14 @@ func (l *Link) Run(ctx context.Context, handler http.Handler) {
 		if !since.IsZero() && time.Since(since) > lastPause {
 			pause = firstPause
 		}
+		switch {
 		// A connection that ends is worth a line only if the next one fails too.
-		if since.IsZero() && !complained && !errors.Is(err, ErrReconnect) {
+		case !since.IsZero(), errors.Is(err, ErrReconnect):
+		case errors.Is(err, ErrOtherAuthority) && !stranger:
+			complained, stranger = true, true
+			l.Log.WithField("server", l.Address).WithError(err).Warn("another server answers at this address; pods go on running, " +
+				"and mini keeps trying. If the server was installed anew, restart the agent to learn how to join it")
+		case !complained:
 			complained = true
 			l.Log.WithField("server", l.Address).WithError(err).Warn("cannot reach the server; pods go on running, and mini keeps trying")
 		}
@@ -70,8 +77,12 @@ func (l *Link) Run(ctx context.Context, handler http.Handler) {
 	}
 }
 
-// ErrReconnect is Greet's way of asking for a new connection when nothing is wrong.
-var ErrReconnect = errors.New("the connection is to be replaced")
+var (
+	// ErrReconnect is Greet's way of asking for a new connection when nothing is wrong.
+	ErrReconnect = errors.New("the connection is to be replaced")
+	// ErrOtherAuthority is Dial's way of saying that something answers, but not the expected server.
+	ErrOtherAuthority = errors.New("the server's certificate authority (CA) is not the expected one")
+)
 
 // Pause waits for between half and all of a time, so that agents that lost their server together
 // do not come back together. It reports whether ctx has lasted.
@@ -142,7 +153,8 @@ func (l *Link) use(conn *http.ClientConn) {
 	}
 }
 
-// RoundTrip implements http.RoundTripper.
+// RoundTrip implements http.RoundTripper. A request that is refused with 401 waits for the next
+// connection, because only Greet can tell a certificate to be renewed from one that is revoked.
 func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	for {
 		l.mu.Lock()
@@ -152,7 +164,15 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 		conn, changed := l.conn, l.changed
 		l.mu.Unlock()
 		if conn != nil && conn.Err() == nil {
-			return conn.RoundTrip(request)
+			response, err := conn.RoundTrip(request)
+			if err != nil || response.StatusCode != http.StatusUnauthorized {
+				return response, err
+			}
+			_ = response.Body.Close()
+			_ = conn.Close()
+			if request, err = rewound(request); err != nil {
+				return nil, err
+			}
 		}
 		select {
 		case <-changed:
@@ -160,4 +180,16 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 			return nil, errors.New("the server is out of reach")
 		}
 	}
+}
+
+func rewound(request *http.Request) (again *http.Request, err error) {
+	if request.Body == nil || request.Body == http.NoBody {
+		return request, nil
+	}
+	if request.GetBody == nil {
+		return nil, errors.New("the server refuses the node's certificate")
+	}
+	again = request.Clone(request.Context())
+	again.Body, err = request.GetBody()
+	return again, err
 }

@@ -3,6 +3,7 @@ package tunnel
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	stdlog "log"
@@ -35,7 +36,7 @@ func (l *Link) redeem(ctx context.Context, ticket string, calls *callListener) {
 
 // bufferedConn keeps what was read past the end of the handshake.
 type bufferedConn struct {
-	net.Conn
+	*tls.Conn
 	reader io.Reader
 }
 
