@@ -61,8 +61,8 @@ func podBase(r Ranges) Part {
 		// It would escape translation, and the client would answer the stranger with a reset.
 		join(fromPod, connection(expr.CtKeySTATE, expr.CtStateBitINVALID, true), drop()),
 		// A pod's link may be older, and wider, than the path that its packets take now.
-		join(ipv4(), from(is, r.Cluster), clampSegments()),
-		join(ipv4(), to(is, r.Cluster), clampSegments()),
+		join(ipv4(), from(is, r.Cluster), clampSegments(routeSegment)),
+		join(ipv4(), to(is, r.Cluster), clampSegments(routeSegment)),
 	)
 	p.add("pod-egress", &hook{"nat", unix.NF_INET_POST_ROUTING, sourceNAT},
 		join(outputLink("lo"), accept()),
@@ -174,10 +174,12 @@ func (p *Part) aliasLoopback(r Ranges) {
 	p.add("loopback-requests", &hook{"filter", unix.NF_INET_LOCAL_OUT, beforeTracking},
 		join(ipv4(), to(is, local), from(is, local), member(loopbackPorts, transport(), portAt(destinationPort)),
 			rewrite(source, r.gateway()), rewrite(destination, r.LoopbackAlias())),
+		// The client believes in loopback's MTU, and would not recognise an ICMP error as its own.
+		join(ipv4(), to(is, only(r.LoopbackAlias())), clampSegments(safeSegment)),
 	)
 	answer := join(ipv4(), from(is, only(r.LoopbackAlias())), isReply())
 	p.add("loopback-answers", &hook{"filter", unix.NF_INET_LOCAL_IN, afterNAT},
-		join(answer, clampSegments()),
+		join(answer, clampSegments(safeSegment)),
 		join(answer, member(loopbackPorts, transport(), portAt(sourcePort)), rewrite(source, localhost()), rewrite(destination, localhost())),
 	)
 }

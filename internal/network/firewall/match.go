@@ -184,12 +184,22 @@ func rewrite(offset uint32, address netip.Addr) rule {
 	)
 }
 
-// clampSegments is `tcp flags syn tcp option maxseg size set rt mtu`. The kernel only ever lowers the size.
-func clampSegments() rule {
+// clampSegments is `tcp flags syn tcp option maxseg size set SIZE`. The kernel only ever lowers the size.
+func clampSegments(size field) rule {
 	const syn, maxSegmentOption = 0x02, 2
-	return join(protocol(unix.IPPROTO_TCP), key(payload(expr.PayloadBaseTransportHeader, tcpFlags, 1)), mask(syn), compare(isNot, 0), encode(
-		&expr.Rt{Register: first, Key: expr.RtTCPMSS},
-		&expr.Byteorder{SourceRegister: first, DestRegister: first, Op: expr.ByteorderHton, Len: 2, Size: 2},
-		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: maxSegmentOption, Offset: 2, Len: 2},
-	))
+	return join(protocol(unix.IPPROTO_TCP), key(payload(expr.PayloadBaseTransportHeader, tcpFlags, 1)), mask(syn), compare(isNot, 0),
+		key(size), encode(&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: maxSegmentOption, Offset: 2, Len: 2}))
+}
+
+// routeSegment is `rt mtu`: what fits the routes both there and back.
+func routeSegment(register uint32) rule {
+	return encode(
+		&expr.Rt{Register: register, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: register, DestRegister: register, Op: expr.ByteorderHton, Len: 2, Size: 2},
+	)
+}
+
+// safeSegment fits the overlay on the narrowest usual VPN link: 1280, less 50, less 40 of IP and TCP.
+func safeSegment(register uint32) rule {
+	return encode(&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, 1190)})
 }
