@@ -168,7 +168,7 @@ func (l *loop) serveDNS(ctx context.Context, node proxy.Node) error {
 	}
 	l.stopResolver()
 	server, err := dns.Listen(dns.Config{
-		Domain: c.ClusterDomain, Address: c.ClusterDNS, Cluster: c.ClusterCIDR, Services: c.ServiceCIDR, Catalog: l.view.catalog,
+		Domain: c.ClusterDomain, Address: c.ClusterDNS, Cluster: c.ClusterCIDR, Services: c.ServiceCIDR, Pods: node.Node, Catalog: l.view.catalog,
 		Forwards: c.Forwards, ResolvConf: c.ResolvConf, Namespace: c.Namespace, Fault: l.health.Fault, NodeAddress: l.view.nodeAddress,
 		IsNode: func(address netip.Addr) bool {
 			self := l.view.nodeNamed(c.NodeName)

@@ -21,7 +21,7 @@ func (s *Server) answer(query *dns.Msg, client netip.Addr) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	options, question := query.IsEdns0(), query.Question[0]
 	switch {
-	case !s.config.Cluster.Contains(client) && !client.IsLoopback() && !s.config.IsNode(client):
+	case !s.config.Pods.Contains(client) && !client.IsLoopback() && !s.config.IsNode(client):
 		reply.Rcode = dns.RcodeRefused
 	case options != nil && options.Version() != 0:
 		reply.Rcode = dns.RcodeBadVers

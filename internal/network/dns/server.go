@@ -37,7 +37,10 @@ type Config struct {
 	// Address is the one that pods know the resolver by.
 	Address           netip.Addr
 	Cluster, Services netip.Prefix
-	Catalog           *catalog.Catalog
+	// Pods is this node's range. Other nodes' ranges are not answered: their pods have their own
+	// resolver, and their gateways may stand for strangers.
+	Pods    netip.Prefix
+	Catalog *catalog.Catalog
 	// IsNode says whether an address is this node's.
 	IsNode func(netip.Addr) bool
 	// NodeAddress gives the address of the node with a name, or the zero value.

@@ -49,7 +49,10 @@ func wantError(t *testing.T, err error, reason string) {
 }
 
 func configFor(t testing.TB, nodeCIDR string) Config {
-	t.Cleanup(dropLinks)
+	t.Cleanup(func() {
+		dropLinks()
+		must(exec.Command("nft", "flush ruleset").Output())
+	})
 	return Config{
 		NodeCIDR: netip.MustParsePrefix(nodeCIDR), ClusterCIDR: netip.MustParsePrefix("10.42.0.0/16"),
 		StateDir: t.TempDir(), Log: &logrus.Logger{Out: io.Discard},

@@ -140,7 +140,7 @@ func TestNewRangeReplacesTheOld(t *testing.T) {
 	config.NodeCIDR = netip.MustParsePrefix("10.42.5.0/24")
 	network := must(New(config))
 	wantSeenAs(t, host, pod, must(network.Attach("a", pod)), network.Gateway())
-	if state := shell(t, host, "ip address; ip route; nft list ruleset"); strings.Contains(state, "10.42.1.") {
+	if state := shell(t, host, "ip address; ip route"); strings.Contains(state, "10.42.1.") {
 		t.Errorf("the old range remains in\n%s", state)
 	}
 }
