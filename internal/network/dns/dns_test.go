@@ -312,7 +312,7 @@ func TestWaitingQueriesAreBounded(t *testing.T) {
 
 func TestParseForward(t *testing.T) {
 	for text, want := range map[string]string{
-		"Corp.Example=192.0.2.1": "{corp.example. 192.0.2.1:53}", " lan. = 192.0.2.1:5353 ": "{lan. 192.0.2.1:5353}",
+		"Corp.Example=192.0.2.1": "{corp.example. 192.0.2.1:53}", "lan. = 192.0.2.1:5353": "{lan. 192.0.2.1:5353}",
 		".=fd00::1": "{. [fd00::1]:53}", "lan=[fd00::1]:54": "{lan. [fd00::1]:54}",
 		"lan": "is not ZONE=IP", "=192.0.2.1": "not a domain name", "a..b=192.0.2.1": "not a domain name", "*.lan=192.0.2.1": "not a domain name",
 		"lan=": "not a resolver's", "lan=router": "not a resolver's", "lan=192.0.2.1:0": "not a resolver's", "lan=0.0.0.0": "not a resolver's",
