@@ -154,7 +154,8 @@ func (l *Link) use(conn *http.ClientConn) {
 }
 
 // RoundTrip implements http.RoundTripper. A request that is refused with 401 waits for the next
-// connection, because only Greet can tell a certificate to be renewed from one that is revoked.
+// connection, because only Greet can tell a certificate to be renewed from one that is revoked. So does
+// one that was lost with its connection, unless it is a POST, which must not take effect twice.
 func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	for {
 		l.mu.Lock()
@@ -165,11 +166,12 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 		l.mu.Unlock()
 		if conn != nil && conn.Err() == nil {
 			response, err := conn.RoundTrip(request)
-			if err != nil || response.StatusCode != http.StatusUnauthorized {
+			if err == nil && response.StatusCode == http.StatusUnauthorized {
+				_ = response.Body.Close()
+				_ = conn.Close()
+			} else if err == nil || conn.Err() == nil || request.Method == http.MethodPost {
 				return response, err
 			}
-			_ = response.Body.Close()
-			_ = conn.Close()
 			if request, err = rewound(request); err != nil {
 				return nil, err
 			}
@@ -187,7 +189,7 @@ func rewound(request *http.Request) (again *http.Request, err error) {
 		return request, nil
 	}
 	if request.GetBody == nil {
-		return nil, errors.New("the server refuses the node's certificate")
+		return nil, errors.New("the connection to the server was replaced")
 	}
 	again = request.Clone(request.Context())
 	again.Body, err = request.GetBody()

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 )
 
@@ -26,7 +27,7 @@ func (l *Link) redeem(ctx context.Context, ticket string, calls *callListener) {
 	response, err := http.ReadResponse(reader, nil) //nolint:bodyclose // after a 101 the body is the connection
 	if err == nil && response.StatusCode == http.StatusSwitchingProtocols && conn.SetDeadline(time.Time{}) == nil {
 		select {
-		case calls.conns <- bufferedConn{conn, reader}:
+		case calls.conns <- &bufferedConn{Conn: conn, reader: reader}:
 			return
 		case <-ctx.Done():
 		}
@@ -37,10 +38,16 @@ func (l *Link) redeem(ctx context.Context, ticket string, calls *callListener) {
 // bufferedConn keeps what was read past the end of the handshake.
 type bufferedConn struct {
 	*tls.Conn
+	// mu lets several read at once, as a net.Conn must.
+	mu     sync.Mutex
 	reader io.Reader
 }
 
-func (c bufferedConn) Read(data []byte) (int, error) { return c.reader.Read(data) }
+func (c *bufferedConn) Read(data []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reader.Read(data)
+}
 
 // callListener hands redeemed connections to an HTTP server.
 type callListener struct {

@@ -35,6 +35,8 @@ type rig struct {
 	link    *Link
 	revoke  context.CancelFunc
 	expired atomic.Bool
+	// drop loses the next such request with its connection.
+	drop atomic.Bool
 }
 
 var pod = &corev1.Pod{Spec: corev1.PodSpec{NodeName: "pi"}}
@@ -43,10 +45,13 @@ func newRig(t *testing.T, node http.HandlerFunc) *rig {
 	t.Parallel()
 	standing, revoke := context.WithCancel(t.Context())
 	r := &rig{revoke: revoke}
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	var server *httptest.Server
+	server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
 		case request.URL.Path == Path:
 			r.hub.Serve(standing, w, request, "pi")
+		case r.drop.Swap(false):
+			server.CloseClientConnections()
 		case r.expired.Load():
 			w.WriteHeader(http.StatusUnauthorized)
 		default:
@@ -82,6 +87,14 @@ func (r *rig) echo(t *testing.T, text string) (string, error) {
 func TestARefusedRequestIsRepeatedAfterANewGreeting(t *testing.T) {
 	r := newRig(t, nil)
 	r.expired.Store(true)
+	if got := must(r.echo(t, "again")); got != "again" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestARequestThatIsLostWithItsConnectionIsRepeated(t *testing.T) {
+	r := newRig(t, nil)
+	r.drop.Store(true)
 	if got := must(r.echo(t, "again")); got != "again" {
 		t.Errorf("got %q", got)
 	}
