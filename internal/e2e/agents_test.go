@@ -88,16 +88,16 @@ func TestPodsOnThreeNodesFormOneNetwork(t *testing.T) {
 			c.apply(shellPod("web", webScript, on(one), "ports: [{containerPort: 8080, hostPort: 8081}],") +
 				shellPod("near", "exec sleep 600", on(c.Mini), "") + shellPod("far", "exec sleep 600", on(two), "") +
 				shellPod("host", "exec sleep 600", on(two)+"hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet,", ""))
-			c.kubectl("expose pod web --port=80 --target-port=8080 --type=NodePort")
+			c.kubectl("expose pod web --name=site --port=80 --target-port=8080 --type=NodePort")
 			c.kubectl("wait pods --all --for=condition=Ready")
-			address, nodePort := c.field("pod web", ".status.podIP")(), c.field("service web", ".spec.ports[0].nodePort")()
+			address, nodePort := c.field("pod web", ".status.podIP")(), c.field("service site", ".spec.ports[0].nodePort")()
 			for _, pod := range []string{"web", "near", "far", "host"} {
-				for _, target := range []string{address + ":8080", "web", one.Address + ":8081", c.Address + ":" + nodePort} {
+				for _, target := range []string{address + ":8080", "site", one.Address + ":8081", c.Address + ":" + nodePort} {
 					c.eventually("web", c.shell(pod, "timeout 3 wget -qO- http://"+target))
 				}
 			}
 			c.kubectl("exec web -- sh -c", "head -c 3000000 /dev/zero >/www/big")
-			same(t, c.shell("far", "timeout 60 wget -qO- http://web/big | wc -c")(), "3000000")
+			same(t, c.shell("far", "timeout 60 wget -qO- http://site/big | wc -c")(), "3000000")
 
 			outsider, err := lan.AddHost()
 			must(t, err)
@@ -176,7 +176,7 @@ func TestAPartitionAndItsHealing(t *testing.T) {
 		}
 		return places
 	})
-	c.eventually("20", c.shell("client", "for i in $(seq 20); do timeout 1 wget -qO- http://hello; done | grep -c 1.27"))
+	c.eventually("20", c.shell("client", "for i in $(seq 20); do timeout 1 wget -qO- http://hello; echo; done | grep -c 1.27"))
 	page, err := cutOff.Get("http://" + old.Status.PodIP)
 	must(t, err)
 	same(t, page, "1.27")
@@ -196,10 +196,10 @@ func TestAgentsRideOutRestartsOfTheServerAndOfThemselves(t *testing.T) {
 	c := startCluster(t)
 	agent := c.addAgent()
 	c.apply(shellPod("web", webScript, on(agent), "") + shellPod("client", "exec sleep 600", on(c.Mini), ""))
-	c.kubectl("expose pod web --port=80 --target-port=8080")
-	fetch := c.shell("client", "timeout 3 wget -qO- http://web")
+	c.kubectl("expose pod web --name=site --port=80 --target-port=8080")
+	fetch := c.shell("client", "timeout 3 wget -qO- http://site")
 	c.eventually("web", fetch)
-	container, service := c.containerField("web", "containerID")(), "http://"+c.field("service web", ".spec.clusterIP")()
+	container, service := c.containerField("web", "containerID")(), "http://"+c.field("service site", ".spec.clusterIP")()
 
 	c.Signal(syscall.SIGKILL)
 	agent.Signal(syscall.SIGKILL)

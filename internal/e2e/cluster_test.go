@@ -145,13 +145,13 @@ func (c *cluster) field(what, path string) func() string {
 
 func (c *cluster) eventually(want string, probe func() string) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(250 * time.Millisecond) {
 		got := probe()
 		if got == want {
 			return
 		}
 		if time.Now().After(deadline) {
-			state, _ := c.try("", "get pods,events -A -o wide")
+			state, _ := c.try("", "get pods,events -A")
 			c.t.Fatalf("still %q, want %q\n%s", got, want, state)
 		}
 	}

@@ -83,8 +83,8 @@ func TestAServerWithLoopbackAloneWorksAndPicksUpALink(t *testing.T) {
 	c.run(c.Mini, "ip address flush dev eth0; ip link set eth0 down")
 	c.start()
 	c.apply(shellPod("web", webScript, on(c.Mini), ""))
-	c.kubectl("expose pod web --port=80 --target-port=8080")
-	c.eventually("web", c.shell("web", "timeout 3 wget -qO- http://web"))
+	c.kubectl("expose pod web --name=site --port=80 --target-port=8080")
+	c.eventually("web", c.shell("web", "timeout 3 wget -qO- http://site"))
 	reachesAPI := c.shell("web", "timeout 3 wget -O- http://kubernetes:443 2>&1 | grep -o '400 Bad Request'")
 	c.eventually("400 Bad Request", reachesAPI)
 
@@ -92,7 +92,7 @@ func TestAServerWithLoopbackAloneWorksAndPicksUpALink(t *testing.T) {
 	c.eventually(c.Address, c.field("node "+c.Name, `.status.addresses[?(@.type=="InternalIP")].address`))
 	c.eventually(c.Address, c.field("endpoints kubernetes", ".subsets[*].addresses[*].ip"))
 	c.apply(shellPod("client", "exec sleep 600", on(c.addAgent()), ""))
-	c.eventually("web", c.shell("client", "timeout 3 wget -qO- http://web"))
+	c.eventually("web", c.shell("client", "timeout 3 wget -qO- http://site"))
 	c.eventually("400 Bad Request", reachesAPI)
 }
 
@@ -100,7 +100,7 @@ func TestARangeThatIsInUseIsRefusedBeforeAnythingChanges(t *testing.T) {
 	c := newCluster(t)
 	c.run(c.Mini, "ip address add 10.42.0.50/24 dev eth0")
 	launch(t, c.Mini)
-	contains(t, ends(t, c.Mini), "10.42.0.0/24", "eth0", "--cluster-cidr")
+	contains(t, ends(t, c.Mini), "10.42.0.50/24", "eth0", "--cluster-cidr")
 	c.run(c.Mini, `test -z "$(nft list ruleset)"; test "$(ip route | wc -l)" = 2`)
 
 	c.Args = append(c.Args, "--cluster-cidr=10.52.0.0/16")
