@@ -152,8 +152,10 @@ func gracePeriod(r rig, name string) {
 }
 
 func activeDeadline(r rig, name string) {
-	r.create(name, `{terminationGracePeriodSeconds: 1, containers: [{args: ["exec sleep 3600"]}]}`)
+	r.create(name, `{terminationGracePeriodSeconds: 1, containers: [{args: ["echo up; exec sleep 3600"]}]}`)
 	r.await(name, "Running Ready main=running/0")
+	// Until then the signal may meet libcontainer's init, which does not ignore it.
+	r.awaitLog(name, "up")
 	r.edit(name, "", func(p *corev1.Pod) { p.Spec.ActiveDeadlineSeconds = new(int64(1)) })
 	r.await(name, "Failed DeadlineExceeded main=Error:137/0")
 }
