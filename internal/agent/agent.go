@@ -13,6 +13,7 @@ import (
 
 	"mini/internal/client/remote"
 	"mini/internal/datadir"
+	"mini/internal/footprint"
 	"mini/internal/join"
 	"mini/internal/reconcile"
 	"mini/internal/tunnel"
@@ -88,6 +89,7 @@ func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
 	node.Start(ctx, loops)
+	footprint.ShrinkAfterStart()
 	log.WithFields(logrus.Fields{"version": version.Mini(), "node": config.Node.Name, "server": config.Server}).Info("mini is running as an agent")
 	link.Run(linked, tunnel.Handler(node, api))
 	return context.Cause(linked)

@@ -60,7 +60,10 @@ func (l *Loop[K]) attempt(ctx context.Context, health *Health, key K) (again tim
 	})
 	// A conflict only says that the object has moved on, and the retry will see that.
 	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) {
-		health.Fault(fmt.Errorf("%v: %w", key, err))
+		if _, only := any(key).(struct{}); !only {
+			err = fmt.Errorf("%v: %w", key, err)
+		}
+		health.Fault(err)
 	}
 	return again, err
 }

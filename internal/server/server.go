@@ -16,6 +16,7 @@ import (
 	"mini/internal/client"
 	"mini/internal/controller/namespace"
 	"mini/internal/datadir"
+	"mini/internal/footprint"
 	"mini/internal/join"
 	"mini/internal/pki"
 	"mini/internal/podstate"
@@ -135,6 +136,7 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 		s.nodes.own.Start(ctx, loops)
 	}
 
+	footprint.ShrinkAfterStart()
 	s.log.WithFields(logrus.Fields{"version": version.Mini(), "address": listener.Addr(), "kubeconfig": s.Kubeconfig}).Info("mini is serving")
 	defer s.log.Info("mini is stopping; containers go on running")
 	return serve(ctx, listener, s.keys, s.log, s.gate.Before(apiserver.New(apiserver.Config{

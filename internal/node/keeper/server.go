@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mini/internal/footprint"
 )
 
 const (
@@ -42,6 +44,7 @@ func keep(runDir string, inherited *os.File) error {
 	}
 	// The heap is tiny, and at the default it would grow to 4 MiB before each collection.
 	debug.SetGCPercent(25)
+	footprint.ShrinkAfterStart()
 	// Refused without CAP_SYS_RESOURCE, which is no reason to stop.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0)
 

@@ -29,7 +29,7 @@ func New() (*Site, error) {
 	if sandbox.Scratch() == "" {
 		return nil, errors.New("a site must be built inside a sandbox")
 	}
-	return &Site{}, ip("link add lan up type bridge")
+	return &Site{}, ip("link add lan type bridge mcast_snooping 0", "link set lan addrgenmode none", "link set lan up")
 }
 
 // Host is a machine on the LAN.
@@ -41,7 +41,11 @@ func (s *Site) AddHost() (*Host, error) {
 	h := &Host{Name: fmt.Sprint("host", number), Address: fmt.Sprint("198.51.100.", number)}
 	return h, ip(
 		"netns add "+h.Name,
-		fmt.Sprintf("link add name %s master lan up type veth peer name eth0 netns %[1]s", h.Name),
+		fmt.Sprintf("link add name %s master lan type veth peer name eth0 netns %[1]s", h.Name),
+		// Without IPv6 addresses the LAN is silent, so a host's traffic is its own.
+		fmt.Sprintf("link set %s addrgenmode none", h.Name),
+		fmt.Sprintf("-n %s link set eth0 addrgenmode none", h.Name),
+		fmt.Sprintf("link set %s up", h.Name),
 		fmt.Sprintf("-n %s address add %s/24 dev eth0", h.Name, h.Address),
 		fmt.Sprintf("-n %s link set eth0 up", h.Name),
 		fmt.Sprintf("-n %s link set lo up", h.Name),
