@@ -59,7 +59,7 @@ var layers = [][]string{
 	{"client"},
 	{"registry"},
 	{"kinds", "store", "pki", "datadir", "embedded"},
-	{"atomicfile", "alarm", "footprint", "version"},
+	{"atomicfile", "alarm", "control", "footprint", "version"},
 }
 
 // place gives a package's layer, and the part that it belongs to: its tree, or its own controller.
