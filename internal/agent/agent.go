@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mini/internal/client/remote"
+	"mini/internal/control"
 	"mini/internal/datadir"
 	"mini/internal/footprint"
 	"mini/internal/join"
@@ -88,7 +89,14 @@ func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.
 	defer loops.Wait()
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
-	node.Start(ctx, loops)
+	commands := http.NewServeMux()
+	node.Start(ctx, loops, commands)
+	stopCommands, err := control.Serve(dir.Path, commands)
+	if err != nil {
+		log.Warnf("commands such as 'mini status' will not work: %v", err)
+	} else {
+		defer stopCommands()
+	}
 	footprint.ShrinkAfterStart()
 	log.WithFields(logrus.Fields{"version": version.Mini(), "node": config.Node.Name, "server": config.Server}).Info("mini is running as an agent")
 	link.Run(linked, tunnel.Handler(node, api))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 
@@ -108,8 +109,8 @@ func NewNode(dir *datadir.Dir, n NodeConfig, cluster Cluster, log logrus.FieldLo
 	return &Node{Agent: pods, network: links}, nil
 }
 
-// Start runs the node's loops until ctx ends.
-func (n *Node) Start(ctx context.Context, loops *reconcile.Supervisor) {
+// Start runs the node's loops until ctx ends, and adds its routes to those of the control socket.
+func (n *Node) Start(ctx context.Context, loops *reconcile.Supervisor, commands *http.ServeMux) {
 	network.Start(ctx, loops, n.network)
 	n.Agent.Start(ctx, loops)
 }

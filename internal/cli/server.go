@@ -48,6 +48,7 @@ func newServerCommand() *cobra.Command {
 	flags.StringVar(&cluster.Overlay, "overlay", string(network.VXLAN), "how pod traffic goes between nodes: vxlan, or direct on one LAN")
 	flags.Var(parsed(&config.Failover, "duration", "5m", podstate.ParseFailover), "failover-after", "how long pods stay on a node that is not Ready, or never")
 	flags.BoolVar(&config.EncryptSecrets, "secrets-encryption", true, "encrypt Secrets in the store")
+	addSnapshotFlags(flags, &config.Snapshots)
 	readToken := addTokenFlags(flags, "secret with which agents join (default a random one)")
 	flags.BoolVar(&config.DisableAgent, "disable-agent", false, "run no pods on this machine")
 	debug := flags.Bool("debug", false, "log in detail")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"net"
+	"net/http"
 	"net/netip"
 
 	"github.com/sirupsen/logrus"
@@ -14,6 +15,7 @@ import (
 	"mini/internal/apiserver"
 	"mini/internal/auth"
 	"mini/internal/client"
+	"mini/internal/control"
 	"mini/internal/controller/namespace"
 	"mini/internal/datadir"
 	"mini/internal/footprint"
@@ -41,6 +43,7 @@ type Config struct {
 	EncryptSecrets bool
 	Cluster        join.Settings
 	Failover       podstate.Failover
+	Snapshots      Snapshots
 	DisableAgent   bool
 	Node           agent.NodeConfig
 }
@@ -50,6 +53,7 @@ type server struct {
 	Config
 	log     logrus.FieldLogger
 	dir     *datadir.Dir
+	db      *bolt.Store
 	objects *registry.Registry
 	api     client.Interface
 	keys    *keys
@@ -74,12 +78,11 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 		return err
 	}
 
-	db, err := bolt.Open(s.dir.Join("server", "db", "state.db"), bolt.Options{})
-	if err != nil {
+	if s.db, err = bolt.Open(s.dir.Join("server", "db", "state.db"), bolt.Options{}); err != nil {
 		return s.dir.Explain(err)
 	}
-	defer func() { err = errors.Join(err, db.Close()) }()
-	if err := s.prepare(ctx, db); err != nil {
+	defer func() { err = errors.Join(err, s.db.Close()) }()
+	if err := s.prepare(ctx); err != nil {
 		return s.dir.Explain(err)
 	}
 	if !config.DisableAgent {
@@ -96,8 +99,8 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) (err error)
 }
 
 // prepare makes all that needs no goroutine.
-func (s *server) prepare(ctx context.Context, db *bolt.Store) (err error) {
-	if s.objects, err = openRegistry(ctx, s.dir, db, s.EncryptSecrets); err != nil {
+func (s *server) prepare(ctx context.Context) (err error) {
+	if s.objects, err = openRegistry(ctx, s.dir, s.db, s.EncryptSecrets); err != nil {
 		return err
 	}
 	s.api = client.Local(s.objects)
@@ -132,15 +135,24 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	defer stopLoops()
 	s.access.start(ctx, loops, s.api, s.log)
 	s.startControlPlane(ctx, loops)
+	commands := http.NewServeMux()
+	s.startMaintenance(ctx, loops, commands)
 	if s.nodes.own != nil {
-		s.nodes.own.Start(ctx, loops)
+		s.nodes.own.Start(ctx, loops, commands)
+	}
+	stopCommands, err := control.Serve(s.dir.Path, commands)
+	if err != nil {
+		// As on a full disk, which must not keep the API down.
+		s.log.Warnf("commands such as 'mini status' will not work: %v", err)
+	} else {
+		defer stopCommands()
 	}
 
 	footprint.ShrinkAfterStart()
 	s.log.WithFields(logrus.Fields{"version": version.Mini(), "address": listener.Addr(), "kubeconfig": s.Kubeconfig}).Info("mini is serving")
 	defer s.log.Info("mini is stopping; containers go on running")
-	return serve(ctx, listener, s.keys, s.log, s.gate.Before(apiserver.New(apiserver.Config{
+	return serve(ctx, listener, s.keys, s.log, s.withDownloads(s.gate.Before(apiserver.New(apiserver.Config{
 		Registry: s.objects, Nodes: s.nodes, Loops: loops.Statuses, Log: s.log,
 		Authenticator: s.access.authenticator, Authorizer: s.access.authorizer, Tokens: s.access.tokens,
-	})))
+	}))))
 }

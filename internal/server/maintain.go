@@ -1,0 +1,13 @@
+package server
+
+import (
+	"context"
+	"net/http"
+
+	"mini/internal/reconcile"
+)
+
+// Snapshots says where and when the server saves snapshots by itself.
+type Snapshots struct{}
+
+func (s *server) startMaintenance(context.Context, *reconcile.Supervisor, *http.ServeMux) {}
