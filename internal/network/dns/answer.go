@@ -81,6 +81,9 @@ func (s *Server) local(r request) (_ records, origin string) {
 	if dns.IsSubDomain(s.zone.origin, r.name) {
 		return s.zone.lookup(r.name), s.zone.origin
 	}
+	if origin := s.searched(r.name); origin != "" {
+		return records{}, origin
+	}
 	if prefix := reversePrefix(r.name); prefix.IsValid() {
 		// Addresses of the host's networks keep the host's names, even if they are endpoints.
 		for _, ours := range []netip.Prefix{s.config.Cluster, s.config.Services} {
@@ -104,4 +107,20 @@ func (s *Server) local(r request) (_ records, origin string) {
 		}
 	}
 	return records{}, ""
+}
+
+// searched gives an origin for one of the cluster's names with a search domain after it, such as
+// web.default.svc.cluster.local.lan. Clients try that before the name itself, so forwarding it
+// would make the cluster's own names slow, or fail, whenever the host's resolvers are away.
+func (s *Server) searched(name string) (origin string) {
+	// Such a name may be another cluster's, if the user has said who knows it.
+	if slices.ContainsFunc(s.config.Forwards, func(f Forward) bool { return f.Zone != "." && dns.IsSubDomain(f.Zone, name) }) {
+		return ""
+	}
+	for _, start := range dns.Split(name) {
+		if rest := name[start:]; strings.HasPrefix(rest, "svc."+s.zone.origin) || strings.HasPrefix(rest, "pod."+s.zone.origin) {
+			return rest
+		}
+	}
+	return ""
 }

@@ -179,6 +179,8 @@ func TestTheClustersNames(t *testing.T) {
 		"SOA cluster.local": "ns.dns.cluster.local. hostmaster.cluster.local. 1 7200 1800 86400 5", "NS cluster.local": "ns.dns.cluster.local.",
 		"A ns.dns.cluster.local": "10.43.0.10", "TXT dns-version.cluster.local": `"1.1.0"`, "AXFR cluster.local": "REFUSED",
 		"A pi": "192.168.1.2", "AAAA pi": "SOA of pi.", "A notcluster.local": "192.0.2.1",
+		"A web.@.lan": "NXDOMAIN, SOA of svc.cluster.local.lan.", "AAAA 10-42-7-7.ns.pod.cluster.local.a.example": "NXDOMAIN, SOA of pod.cluster.local.a.example.",
+		"A cluster.local.example": "192.0.2.1", `A web\.svc.cluster.local.example`: "192.0.2.1",
 	} {
 		for _, network := range []string{"udp", "tcp"} {
 			query := question(text)
@@ -258,6 +260,7 @@ func TestForwardingFollowsResolvConfAndZones(t *testing.T) {
 		h.expect("A www.example", want)
 		h.expect("A notcorp", want)
 		h.expect("A www.CORP", "192.0.2.4")
+		h.expect("A web.@.corp", "192.0.2.4")
 		h.expect("A www.lab.corp", "192.0.2.5")
 	}
 	netlab.Check(t, os.Remove(h.config.ResolvConf))
