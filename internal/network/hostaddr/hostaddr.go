@@ -15,7 +15,8 @@ import (
 )
 
 // Source says how to find a node's IPv4 address. The first of these that applies wins: Fixed,
-// Interface, Toward, the link with the best default route, any link that is up, and loopback.
+// Interface, Toward, the link with the best default route, any link that is up, the pods' gateway,
+// and loopback.
 type Source struct {
 	Fixed netip.Addr
 	// Interface names the link whose address it is.
@@ -71,6 +72,11 @@ func (s Source) find() (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
+	// Unlike 127.0.0.1, the gateway means this machine to pods too, and can be an endpoint.
+	lastResort := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	if i := slices.IndexFunc(addresses, func(a netlink.Addr) bool { return a.Label == kernel.GatewayLabel }); i >= 0 {
+		lastResort = kernel.Addr(addresses[i].IP)
+	}
 	addresses = slices.DeleteFunc(addresses, func(a netlink.Addr) bool {
 		return a.Label == kernel.GatewayLabel || !s.usable(kernel.Addr(a.IP))
 	})
@@ -99,7 +105,7 @@ func (s Source) find() (netip.Addr, error) {
 			}
 		}
 	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	return lastResort, nil
 }
 
 func onLink(name string, addresses []netlink.Addr) (netip.Addr, error) {

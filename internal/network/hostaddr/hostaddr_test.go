@@ -24,8 +24,9 @@ func TestCurrent(t *testing.T) {
 		source Source
 		want   string
 	}{
-		{"", Source{}, "127.0.0.1"},
-		{"ip address add 169.254.3.3/16 dev eth0", Source{}, "127.0.0.1"},
+		{"ip address delete 10.42.0.1/32 dev lo", Source{}, "127.0.0.1"},
+		{"", Source{Exclude: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")}}, "10.42.0.1"},
+		{"ip address add 169.254.3.3/16 dev eth0", Source{}, "10.42.0.1"},
 		{"ip address add 192.168.1.5/24 dev eth0", Source{Toward: address("198.51.100.1")}, "192.168.1.5"},
 		{two, Source{}, "172.16.0.5"},
 		{two + "ip route add default via 192.168.1.1 metric 10", Source{}, "192.168.1.5"},
@@ -50,7 +51,8 @@ func TestWatchReportsOnlyNewAnswers(t *testing.T) {
 	go func() { _ = source.Watch(t.Context(), func() { answers <- netlab.Must(source.Current()) }) }()
 	for _, step := range [][2]string{
 		{"", "127.0.0.1"},
-		{links + "ip address add 192.168.1.5/24 dev eth0", "192.168.1.5"},
+		{links, "10.42.0.1"},
+		{"ip address add 192.168.1.5/24 dev eth0", "192.168.1.5"},
 		{"ip link add vethm0a2a0002 type veth; ip link set vethm0a2a0002 up; ip route add 10.42.0.2 dev vethm0a2a0002 proto 77; ip link delete vethm0a2a0002; " +
 			"ip address add 172.16.0.5/24 dev eth1 metric 9; ip route add default via 172.16.0.1", "172.16.0.5"},
 		{"ip link delete eth1", "192.168.1.5"},

@@ -56,9 +56,10 @@ func (p Plan) carriers(u *underlay) ([]int, error) {
 		return nil, err
 	}
 	var links []int
-	// An external address may be a router's, and then the host does not hold it.
+	// An external address may be a router's, and then the host does not hold it. A node with no
+	// link goes by its gateway, which is no source for a tunnel.
 	for _, own := range []netip.Addr{p.Self.External, p.Self.Internal} {
-		if i := slices.IndexFunc(addresses, func(a netlink.Addr) bool { return kernel.Addr(a.IP) == own }); i >= 0 {
+		if i := slices.IndexFunc(addresses, func(a netlink.Addr) bool { return kernel.Addr(a.IP) == own }); i >= 0 && !p.ClusterCIDR.Contains(own) {
 			u.source, links = own, []int{addresses[i].LinkIndex}
 			break
 		}
