@@ -39,11 +39,21 @@ func (s sweep) stale(sentTo, goesTo netip.AddrPort) bool {
 	return s.node.Services.Contains(sentTo.Addr()) || sentTo != goesTo && s.node.Cluster.Contains(goesTo.Addr())
 }
 
+// unanswerable is a flow whose answers cannot come back: it left a pod while the rules were
+// flushed and so is not masqueraded, or it is hidden behind a gateway that the node no longer has.
+func (s sweep) unanswerable(client, seenAs, goesTo netip.Addr) bool {
+	if seenAs != client {
+		return s.node.Cluster.Contains(seenAs) && !s.node.Node.Contains(seenAs)
+	}
+	return s.node.Node.Contains(client) && goesTo.IsGlobalUnicast() && !s.node.Cluster.Contains(goesTo) && !s.own[goesTo]
+}
+
 // MatchConntrackFlow implements netlink.CustomConntrackFilter.
 func (s sweep) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	return flow.Forward.Protocol == unix.IPPROTO_UDP && s.stale(
-		netip.AddrPortFrom(kernel.Addr(flow.Forward.DstIP), flow.Forward.DstPort),
-		netip.AddrPortFrom(kernel.Addr(flow.Reverse.SrcIP), flow.Reverse.SrcPort))
+	sentTo := netip.AddrPortFrom(kernel.Addr(flow.Forward.DstIP), flow.Forward.DstPort)
+	goesTo := netip.AddrPortFrom(kernel.Addr(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
+	return flow.Forward.Protocol == unix.IPPROTO_UDP &&
+		(s.stale(sentTo, goesTo) || s.unanswerable(kernel.Addr(flow.Forward.SrcIP), kernel.Addr(flow.Reverse.DstIP), goesTo.Addr()))
 }
 
 // EndStaleFlows works in the caller's namespace. flows holds every UDP frontend of the node, and

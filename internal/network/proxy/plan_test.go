@@ -128,3 +128,22 @@ func TestStaleFlows(t *testing.T) {
 		}
 	}
 }
+
+func TestUnanswerableFlows(t *testing.T) {
+	address := netip.MustParseAddr
+	s := sweep{node: testNode(), own: map[netip.Addr]bool{address("192.168.1.1"): true}}
+	// The client, the address that it is seen as, and the server.
+	for flow, want := range map[[3]string]bool{
+		{"10.42.1.2", "10.42.1.2", "192.0.2.1"}:   true,
+		{"10.42.1.2", "192.168.1.1", "192.0.2.1"}: false,
+		{"10.42.1.2", "10.42.1.2", "192.168.1.1"}: false,
+		{"10.42.1.2", "10.42.1.2", "10.42.2.2"}:   false,
+		{"192.0.2.1", "192.0.2.1", "192.0.2.2"}:   false,
+		{"192.0.2.1", "10.42.1.1", "10.42.2.2"}:   false,
+		{"192.0.2.1", "10.42.7.1", "10.42.2.2"}:   true,
+	} {
+		if got := s.unanswerable(address(flow[0]), address(flow[1]), address(flow[2])); got != want {
+			t.Errorf("%v: got %v", flow, got)
+		}
+	}
+}
