@@ -67,10 +67,10 @@ func (e *Events) Run(ctx context.Context, changed func()) error {
 	}
 }
 
-// HostEvents subscribes to changes of the host's links, IPv4 addresses and routes, apart from
-// those that a pod's coming and going makes.
+// HostEvents subscribes to changes of the host's links, IPv4 addresses, routes and forwarding,
+// apart from those that a pod's coming and going makes.
 func HostEvents(n Namespace) (*Events, error) {
-	groups := uint32(unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_NEIGH)
+	groups := uint32(unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_NEIGH | 1<<(unix.RTNLGRP_IPV4_NETCONF-1))
 	return Subscribe(n, unix.NETLINK_ROUTE, groups, neighbourFilter(0), func(m netlink.Message) bool {
 		const protocolOffset = 5 // In struct rtmsg.
 		switch m.Header.Type {
@@ -78,6 +78,9 @@ func HostEvents(n Namespace) (*Events, error) {
 			return !bytes.HasPrefix(Attribute(m.Data, unix.SizeofIfInfomsg, unix.IFLA_IFNAME), []byte(PodLinkPrefix))
 		case unix.RTM_NEWROUTE:
 			return len(m.Data) > protocolOffset && m.Data[protocolOffset] != PodRoutes
+		case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
+			const header, linkAttribute, allLinks = 4, 1, "\xff\xff\xff\xff" // Of linux/netconf.h.
+			return string(Attribute(m.Data, header, linkAttribute)) == allLinks
 		}
 		return true
 	})
