@@ -109,7 +109,7 @@ func (l *lab) lonely(number int) *node {
 	netlab.Must(client.Nodes(l.api).Create(l.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{PodCIDR: pods}}))
 	n.publish(n.ip, "")
 	n.pods = netlab.Must(kernel.In(n.ns, func() (*podnet.Network, error) {
-		return podnet.New(podnet.Config{NodeCIDR: netip.MustParsePrefix(pods), ClusterCIDR: n.config.ClusterCIDR, StateDir: l.t.TempDir()})
+		return podnet.New(podnet.Config{NodeCIDR: netip.MustParsePrefix(pods), ClusterCIDR: n.config.ClusterCIDR, ServiceCIDR: n.config.ServiceCIDR, StateDir: l.t.TempDir()})
 	}))
 	return n
 }

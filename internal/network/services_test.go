@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -285,4 +286,61 @@ func TestSCTP(t *testing.T) {
 	_, sender, err := server.ReadFrom(packet)
 	netlab.Check(t, err)
 	same(t, fmt.Sprint(sender, " ", binary.BigEndian.Uint16(packet[2:])), b.ip+" 8080")
+}
+
+// Before Linux 6.1, connection tracking also calls a late or repeated segment invalid.
+func TestAnInvalidPacketFromAPodIsNotAnsweredWithAReset(t *testing.T) {
+	l := newLab(t)
+	n := l.node(1, VXLAN)
+	settle(n)
+	a := n.pod("a")
+	n.serve(":8080")
+	n.sh(`nft 'add table ip probe; add chain ip probe c { type filter hook output priority -400; }; add rule ip probe c tcp sport 99 counter'`)
+	// A SYN-ACK from port 80 to port 99 that answers nothing.
+	segment := []byte{0, 80, 0, 99, 0, 0, 0, 1, 0, 0, 0, 1, 0x50, 0x12, 1, 0, 0, 0, 0, 0}
+	var sum uint32
+	for word := range slices.Chunk(slices.Concat(net.ParseIP(a.ip).To4(), []byte{10, 42, 1, 1, 0, 6, 0, 20}, segment), 2) {
+		sum += uint32(binary.BigEndian.Uint16(word))
+	}
+	binary.BigEndian.PutUint16(segment[16:], ^uint16(sum+sum>>16))
+	netlab.Must(a.connect("ip4:6", "10.42.1.1").Write(segment))
+	a.gets("10.42.1.1:8080", "node1 saw "+a.ip)
+	answers := "nft list table ip probe | grep -o 'packets [0-9]*'"
+	same(t, n.sh(answers), "packets 0")
+	same(t, a.ask(tcp, "10.42.1.1:99"), refused)
+	same(t, n.sh(answers), "packets 1")
+}
+
+func TestAConnectionMadeBeforeTheRulesWaitsForThem(t *testing.T) {
+	l := newLab(t)
+	n := l.lonely(1)
+	n.plug(1500)
+	n.sh("ip route add default via " + l.outside.ip)
+	a, b := n.pod("a"), n.pod("b")
+	l.service("web", "10.43.0.20", 0, nil)
+	l.endpoints("web", b.ready())
+	answers := make(chan string, 2)
+	for _, from := range []place{a, n.place} {
+		go func() { answers <- from.try(tcp, web, 30*time.Second) }()
+		from.await("1", "ss -Htn state syn-sent | wc -l")
+	}
+	n.start()
+	got := []string{<-answers, <-answers}
+	slices.Sort(got)
+	same(t, strings.Join(got, ", "), "b saw 10.42.1.1, b saw "+a.ip)
+}
+
+func TestAFlowThatBeganWithoutRulesIsMasqueraded(t *testing.T) {
+	l := newLab(t)
+	n := l.node(1, VXLAN)
+	settle(n)
+	a := n.pod("a")
+	l.outside.serve(":8080")
+	n.stop()
+	// A firewall is reloaded, and its own rules keep connection tracking on.
+	n.sh(`nft 'flush ruleset; add table ip other; add chain ip other c { type filter hook input priority 0; }; add rule ip other c ct state invalid drop'`)
+	flow := a.connect(udp, l.outside.ip+":8080")
+	same(t, greet(flow, 100*time.Millisecond), silence)
+	n.start()
+	netlab.Eventually(t, "outside saw "+n.ip, func() string { return greet(flow, 300*time.Millisecond) })
 }

@@ -45,8 +45,8 @@ func localhost() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 func overlayPort() rule { return join(protocol(unix.IPPROTO_UDP), toPort(kernel.OverlayPort)) }
 
-// podBase is what a pod needs before anything is known of Services or other nodes.
-func podBase(r Ranges) Part {
+// PodBase is what a pod needs before anything is known of Services or other nodes.
+func PodBase(r Ranges) Part {
 	var p Part
 	fromPod := inputLink(kernel.PodLinkPrefix)
 	// Before connection tracking, so that a forged packet leaves no entry there. The sysctl
@@ -71,10 +71,18 @@ func podBase(r Ranges) Part {
 	return p
 }
 
+// awaitServices drops what is sent to Services before their rules exist, so that the client sends
+// it again. A packet that passed would leave the host, and fix its connection as untranslated.
+func (p *Part) awaitServices(r Ranges) {
+	early := join(ipv4(), to(is, r.Services), drop())
+	p.add("early-prerouting", &hook{"filter", unix.NF_INET_PRE_ROUTING, beforeTracking}, early)
+	p.add("early-output", &hook{"filter", unix.NF_INET_LOCAL_OUT, beforeTracking}, early)
+}
+
 // Base gives the chains that the kernel calls, and the sets that other parts fill. No rule names a
 // pod, a Service or a node, so a packet's cost does not grow with their number.
 func Base(r Ranges) Part {
-	p := podBase(r)
+	p := PodBase(r)
 	address, port := []fieldType{addressField, protocolField, portField}, []fieldType{protocolField, portField}
 	p.sets = []set{
 		{name: servedAddresses, fields: address, verdicts: true}, {name: servedPorts, fields: port, verdicts: true},
@@ -98,6 +106,14 @@ func Nodes(senders []netip.Addr) Part {
 	for _, sender := range senders {
 		p.elements = append(p.elements, element{slot: slot{knownNodes, string(sender.AsSlice())}})
 	}
+	return p
+}
+
+// OverlayOn closes the overlay port on all links but one. Binding the device to a link limits only
+// what it sends, and on another link anyone may have a node's address.
+func OverlayOn(link string) Part {
+	var p Part
+	p.add("overlay-link", &hook{"filter", unix.NF_INET_LOCAL_IN, filtering}, join(overlayPort(), linkNamed(expr.MetaKeyIIFNAME, isNot, link), drop()))
 	return p
 }
 
@@ -125,6 +141,9 @@ func (p *Part) hideClients(r Ranges) {
 		join(ipv4(), to(is, r.Cluster), sendAs(r.gateway())),
 		masquerade(),
 	)
+	// An endpoint's answer that escapes translation looks meant for the host, whose reset would end the connection.
+	p.add("stray-answers", &hook{"filter", unix.NF_INET_LOCAL_IN, filtering},
+		join(connection(expr.CtKeySTATE, expr.CtStateBitINVALID, true), ipv4(), protocol(unix.IPPROTO_TCP), from(is, r.Cluster), drop()))
 	hide, firstAddress, firstPort := goTo("hide-client"), original(unix.NFT_CT_DST_IP), original(unix.NFT_CT_PROTO_DST)
 	rules := []rule{
 		join(outputLink(kernel.OverlayLink), ipv4(), from(isNot, r.Cluster), hide),

@@ -100,8 +100,12 @@ func inputLink(prefix string) rule {
 	return join(key(meta(expr.MetaKeyIIFNAME)), compare(is, []byte(prefix)...))
 }
 
-func outputLink(name string) rule {
-	return join(key(meta(expr.MetaKeyOIFNAME)), compare(is, append([]byte(name), make([]byte, unix.IFNAMSIZ-len(name))...)...))
+func outputLink(name string) rule { return linkNamed(expr.MetaKeyOIFNAME, is, name) }
+
+func linkNamed(which expr.MetaKey, op expr.CmpOp, name string) rule {
+	var padded [unix.IFNAMSIZ]byte
+	copy(padded[:unix.IFNAMSIZ-1], name)
+	return join(key(meta(which)), compare(op, padded[:]...))
 }
 
 func family(number byte) rule   { return join(key(meta(expr.MetaKeyNFPROTO)), compare(is, number)) }

@@ -69,14 +69,18 @@ func (t *Table) Tampering() (*kernel.Events, error) {
 
 // Seed gives the caller's namespace the rules that pods need, unless it has the table already.
 // So a pod that starts before the node knows the cluster is neither unchecked nor cut off.
-// Ranges.Services is not used.
+// Ranges.Services may be missing.
 func Seed(r Ranges) error {
 	t, err := Open("")
 	if err != nil {
 		return err
 	}
 	defer t.Close()
-	parts := map[string]Part{"": podBase(r)}
+	seed := PodBase(r)
+	if r.Services.IsValid() {
+		seed.awaitServices(r)
+	}
+	parts := map[string]Part{"": seed}
 	nothing, want := newLedger().record(parts)
 	err = t.socket.commit(slices.Insert(difference(nothing, want, parts), 0, newTable(unix.NLM_F_EXCL)))
 	if errors.Is(err, unix.EEXIST) {

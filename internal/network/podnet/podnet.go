@@ -28,6 +28,8 @@ var ErrRangeFull = errors.New("no free pod address")
 // Config describes a node's part of the pod network. Only IPv4 is supported.
 type Config struct {
 	NodeCIDR, ClusterCIDR netip.Prefix
+	// ServiceCIDR, if set, makes connections to Services wait until the node has rules for them.
+	ServiceCIDR netip.Prefix
 	// StateDir holds addresses.json, which should outlast a reboot.
 	StateDir string
 	// MTU defaults to that of the default route, and is then at most 1500. Once the network's
@@ -100,7 +102,7 @@ func (n *Network) start() error {
 	if n.leases, err = loadLeases(n.statePath(), n.config.NodeCIDR); err != nil {
 		return err
 	}
-	if err := firewall.Seed(firewall.Ranges{Node: n.config.NodeCIDR, Cluster: n.config.ClusterCIDR}); err != nil {
+	if err := firewall.Seed(firewall.Ranges{Node: n.config.NodeCIDR, Cluster: n.config.ClusterCIDR, Services: n.config.ServiceCIDR}); err != nil {
 		return err
 	}
 	if err := n.adopt(); err != nil {
