@@ -4,15 +4,11 @@ package network
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 
 	"github.com/sirupsen/logrus"
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"mini/internal/client"
@@ -92,9 +88,7 @@ func Check(config Config) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	return c.Namespace.Do(func() error {
-		return errors.Join(checkOverlap("pod", c.ClusterCIDR, "--cluster-cidr"), checkOverlap("service", c.ServiceCIDR, "--service-cidr"))
-	})
+	return c.Namespace.Do(c.overlaps)
 }
 
 func (c Config) validate() error {
@@ -121,46 +115,4 @@ func (c Config) validate() error {
 		}
 	}
 	return nil
-}
-
-func checkOverlap(what string, ours netip.Prefix, flag string) error {
-	overlap := func(theirs string, index int) error {
-		if link, err := netlink.LinkByIndex(index); err == nil {
-			theirs += " on " + link.Attrs().Name
-		}
-		return fmt.Errorf("the %s range %s overlaps the host's %s: choose another range with %s on the server", what, ours, theirs, flag)
-	}
-	addresses, err := kernel.Addresses()
-	if err != nil {
-		return err
-	}
-	for _, address := range addresses {
-		network := kernel.Prefix(address.IPNet)
-		if address.Label != kernel.GatewayLabel && ours.Overlaps(network) && (ours.Contains(network.Addr()) || !isTunnel(address.LinkIndex)) {
-			return overlap("network "+network.String(), address.LinkIndex)
-		}
-	}
-	routes, err := kernel.Routes(unix.RT_TABLE_UNSPEC)
-	if err != nil {
-		return err
-	}
-	for _, route := range routes {
-		if route.Type != unix.RTN_UNICAST || route.Protocol == kernel.PodRoutes || route.Protocol == kernel.ClusterRoutes {
-			continue
-		}
-		// A broader route, such as the default one or a VPN's 10.0.0.0/8, says nothing of what is in use.
-		if to := kernel.Prefix(route.Dst); to.Bits() >= ours.Bits() && ours.Overlaps(to) {
-			return overlap("route to "+to.String(), route.LinkIndex)
-		}
-		if router := kernel.Addr(route.Gw); ours.Contains(router) {
-			return overlap("router "+router.String(), route.LinkIndex)
-		}
-	}
-	return nil
-}
-
-// isTunnel tells a VPN link, whose prefix is only a route, from a LAN.
-func isTunnel(index int) bool {
-	link, err := netlink.LinkByIndex(index)
-	return err == nil && link.Attrs().Flags&net.FlagPointToPoint != 0
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"mini/internal/network/dns"
 	"mini/internal/network/firewall"
 	"mini/internal/network/kernel"
@@ -50,6 +52,10 @@ type loop struct {
 	host     *kernel.Events
 	resolver resolver
 	checks   proxy.HealthServers
+	// overlayLink is the name by which rules know Config.Interface.
+	overlayLink string
+	// yielded is set while the host needs one of the cluster's ranges for its own network.
+	yielded bool
 }
 
 // resolver is the running DNS server, if it has an address.
@@ -61,7 +67,7 @@ type resolver struct {
 
 func newLoop(config Config) *loop {
 	return &loop{
-		config: config.withDefaults(), view: newView(), checks: proxy.HealthServers{Namespace: config.Namespace},
+		config: config.withDefaults(), view: newView(), checks: proxy.HealthServers{Namespace: config.Namespace}, overlayLink: config.Interface,
 		rules: rules{flows: map[string]proxy.Flows{}, closed: proxy.Flows{}, checks: map[string]proxy.Health{}},
 	}
 }
@@ -149,15 +155,34 @@ func (l *loop) overlay() overlay.Plan {
 func (l *loop) setRoutes() error {
 	plan := l.overlay()
 	return l.config.Namespace.Do(func() error {
+		if err := l.yield(); err != nil {
+			return err
+		}
 		if err := podnet.Repair(plan.Self.Pods); err != nil {
 			return err
 		}
+		if !l.rules.written { // As after yielding. The rules ask for the rest.
+			return nil
+		}
+		l.nameOverlayLink()
 		device, err := plan.Apply()
 		if followErr := l.host.FollowNeighbours(device); err == nil {
 			err = followErr
 		}
 		return err
 	})
+}
+
+// nameOverlayLink is for a link that the user gave by one of its alternative names.
+func (l *loop) nameOverlayLink() {
+	if l.config.Interface == "" {
+		return
+	}
+	link, err := kernel.In(l.config.Namespace, func() (netlink.Link, error) { return netlink.LinkByName(l.config.Interface) })
+	if err == nil && link.Attrs().Name != l.overlayLink {
+		l.overlayLink = link.Attrs().Name
+		l.add(writeRules)
+	}
 }
 
 // serveDNS has the resolver listen on the gateway address.

@@ -189,6 +189,35 @@ func TestTheOverlayPortHearsOnlyNodes(t *testing.T) {
 	one.await("packets 1", heard)
 }
 
+func TestAnOverlayOnOneLinkHearsNoOther(t *testing.T) {
+	l := newLab(t)
+	one, two := l.lonely(1), l.lonely(2)
+	one.plug(1500)
+	one.sh("ip link add vpn type veth peer name vpn netns " + string(two.ns))
+	for _, n := range []*node{one, two} {
+		n.sh(fmt.Sprintf("ip link property add dev vpn altname tunnel; ip address add 100.64.0.%d/24 dev vpn; ip link set vpn up", n.number))
+		n.config.Interface = "tunnel"
+		n.publish(fmt.Sprint("192.168.7.", n.number), fmt.Sprint("100.64.0.", n.number))
+		n.start()
+	}
+	settle(one, two)
+	a, b := one.pod("a"), two.pod("b")
+	a.gets(b.ip+":8080", "b saw "+a.ip)
+
+	// The LAN has the peer's other address, which is known as a node's.
+	two.plug(1500)
+	two.publish(two.ip, "100.64.0.2")
+	one.await("2", "nft list set inet mini nodes | grep -o '192.168.7.2\\|100.64.0.2' | wc -l")
+	one.sh(`nft 'add table ip probe; add chain ip probe c { type filter hook input priority 50; }; add rule ip probe c udp dport 8472 udp length 9 counter'`)
+	one.serve(":8080")
+	for _, step := range [][2]string{{one.ip, "packets 0"}, {"100.64.0.1", "packets 1"}} {
+		two.gets(step[0]+":8081", refused) // Waits for the link.
+		netlab.Must(two.connect(udp, step[0]+":8472").Write([]byte("x")))
+		two.ask(udp, step[0]+":8080")
+		one.await(step[1], "nft list table ip probe | grep -o 'packets [0-9]*'")
+	}
+}
+
 func TestDamageIsRepaired(t *testing.T) {
 	l := newLab(t)
 	one, two := l.node(1, VXLAN), l.node(2, VXLAN)
@@ -208,6 +237,7 @@ func TestDamageIsRepaired(t *testing.T) {
 		"ip neighbour delete 10.42.2.0 dev mini-vxlan",
 		"bridge fdb delete 0a:02:0a:2a:02:00 dev mini-vxlan",
 		"ip address delete 10.42.1.1/32 dev lo",
+		"echo 0 >/proc/sys/net/ipv4/ip_forward",
 		"nft flush ruleset",
 		"nft flush table inet mini",
 		"nft flush map inet mini served-addresses",
@@ -289,6 +319,7 @@ func TestASettledNodeChangesNothing(t *testing.T) {
 		for _, name := range []string{"node1", "node2"} {
 			loop.view.node(t.Context(), nil, netlab.Must(client.Nodes(l.api).Get(t.Context(), "", name)), func(task) {})
 		}
+		loop.rules.written = true
 		loop.host = netlab.Must(kernel.HostEvents(one.ns))
 		go func() { _ = loop.host.Run(t.Context(), func() {}) }()
 		var seen []netlink.HeaderType

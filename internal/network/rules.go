@@ -36,6 +36,10 @@ func (l *loop) writeRules(node proxy.Node) (again time.Duration, err error) {
 			r.written, r.lastRepair = false, time.Now()
 		}
 	}
+	if l.yielded {
+		r.written, r.node = false, node
+		return again, l.table.Replace(map[string]firewall.Part{"base": firewall.PodBase(node.Ranges)})
+	}
 	whole := !r.written || node != r.node
 	// Cleared first, so that a panic too leads to a complete write.
 	r.written = false
@@ -65,7 +69,11 @@ func (l *loop) plans(node proxy.Node, whole bool) map[string]proxy.Plan {
 	services, pods := l.view.take(whole)
 	plans := map[string]proxy.Plan{"nodes": {Rules: firewall.Nodes(l.overlay().Senders())}}
 	if whole {
+		l.nameOverlayLink()
 		plans["base"] = proxy.Plan{Rules: firewall.Base(node.Ranges)}
+	}
+	if l.overlayLink != "" {
+		plans["link"] = proxy.Plan{Rules: firewall.OverlayOn(l.overlayLink)}
 	}
 	plans["dns"] = proxy.Plan{}
 	if l.resolver.address.IsValid() {

@@ -41,6 +41,9 @@ func (p Plan) Apply() (device int, err error) {
 	return device, errors.Join(err, p.ensureRoutes(p.routes(u, device)))
 }
 
+// Withdraw removes all that Apply has made.
+func Withdraw() error { return errors.Join(removeDevice(), Plan{}.ensureRoutes(nil)) }
+
 func (p Plan) routes(u underlay, device int) []netlink.Route {
 	// From the gateway address, so that answers to the host come back the way that it sent.
 	gateway := kernel.Gateway(p.Self.Pods).AsSlice()

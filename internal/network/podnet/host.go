@@ -46,14 +46,30 @@ func Repair(cidr netip.Prefix) error {
 	return kernel.Enable("ipv4/ip_forward")
 }
 
-func holdGateway(gateway netip.Addr) error {
+// Withdraw removes the gateway and the routes. Pods keep their links, and Repair connects them again.
+func Withdraw() error {
+	routes, err := kernel.Routes(unix.RT_TABLE_MAIN)
+	for _, route := range routes {
+		if route.Protocol == kernel.PodRoutes {
+			route.Flags = 0 // The kernel refuses its own state flags, such as linkdown.
+			err = errors.Join(err, ignore(netlink.RouteDel(&route), unix.ESRCH))
+		}
+	}
+	return errors.Join(err, dropGateways(netip.Addr{}))
+}
+
+func dropGateways(except netip.Addr) error {
 	addresses, err := kernel.Addresses()
 	for _, address := range addresses {
-		if address.Label == kernel.GatewayLabel && kernel.Addr(address.IP) != gateway {
+		if address.Label == kernel.GatewayLabel && kernel.Addr(address.IP) != except {
 			err = errors.Join(err, ignore(netlink.AddrDel(loopback(), &address), unix.EADDRNOTAVAIL))
 		}
 	}
-	return errors.Join(err, ignore(netlink.AddrAdd(loopback(), &netlink.Addr{IPNet: single(gateway), Label: kernel.GatewayLabel}), unix.EEXIST))
+	return err
+}
+
+func holdGateway(gateway netip.Addr) error {
+	return errors.Join(dropGateways(gateway), ignore(netlink.AddrAdd(loopback(), &netlink.Addr{IPNet: single(gateway), Label: kernel.GatewayLabel}), unix.EEXIST))
 }
 
 func repairRoutes(cidr netip.Prefix, gateway netip.Addr) error {
