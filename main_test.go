@@ -53,13 +53,14 @@ var layers = [][]string{
 	{"cli"},
 	{"server"},
 	{"agent"},
-	{"apiserver", "controller", "scheduler", "node", "join", "admission"},
-	{"network", "auth", "batch", "tunnel", "streams"},
+	{"teardown", "snapshot"},
+	{"apiserver", "hostcheck", "controller", "scheduler", "node", "join", "admission"},
+	{"network", "status", "auth", "batch", "tunnel", "streams"},
 	{"reconcile", "podstate"},
 	{"client"},
 	{"registry"},
-	{"kinds", "store", "pki", "datadir", "embedded"},
-	{"atomicfile", "alarm", "control", "footprint", "version"},
+	{"kinds", "store", "pki", "datadir", "downloads", "embedded"},
+	{"atomicfile", "sdnotify", "configfile", "kubeconfig", "metrics", "alarm", "control", "footprint", "version"},
 }
 
 // place gives a package's layer, and the part that it belongs to: its tree, or its own controller.

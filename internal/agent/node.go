@@ -19,6 +19,7 @@ import (
 	"mini/internal/network/hostaddr"
 	"mini/internal/node"
 	"mini/internal/reconcile"
+	"mini/internal/teardown"
 	"mini/internal/version"
 )
 
@@ -93,6 +94,9 @@ func NewNode(dir *datadir.Dir, n NodeConfig, cluster Cluster, log logrus.FieldLo
 		return nil, err
 	}
 	links.Client, links.Log = cluster.API, log
+	if err := teardown.Remember(dir); err != nil {
+		log.Warnf("'mini killall' will not be able to put the host's settings back: %v", err)
+	}
 	pods, err := node.New(node.Config{
 		Name: n.Name, Address: n.Address(settings), ExternalIP: n.ExternalIP, Labels: n.Labels, Taints: n.Taints, MaxPods: n.MaxPods,
 		DataDir: dir.Path, RunDir: dir.RunDir(), KubeletVersion: version.Kubernetes, Client: cluster.API, Tokens: cluster.Tokens, Log: log,

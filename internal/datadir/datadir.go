@@ -20,12 +20,15 @@ type Dir struct {
 	lock *os.File
 }
 
+// ErrInUse means that another process holds the directory.
+var ErrInUse = errors.New("is in use by another mini")
+
 // Open creates the directory if need be, and locks it.
 func Open(path string) (*Dir, error) {
 	d, err := open(path)
 	switch {
 	case errors.Is(err, unix.EWOULDBLOCK):
-		return nil, fmt.Errorf("the data directory %s is in use by another mini: stop that one, or choose another with --data-dir", path)
+		return nil, fmt.Errorf("the data directory %s %w: stop that one, or choose another with --data-dir", path, ErrInUse)
 	case err != nil:
 		return nil, unwritable(path, err)
 	}
@@ -81,9 +84,49 @@ func (d *Dir) Join(elements ...string) string {
 
 // RunDir is where the node's sockets and other state that ends with a boot belong. Its name
 // derives from the data directory, so that several nodes can share a machine.
-func (d *Dir) RunDir() string {
-	sum := sha256.Sum256([]byte(d.Path))
-	return fmt.Sprintf("/run/mini/%x", sum[:6])
+func (d *Dir) RunDir() string { return RunDir(d.Path) }
+
+// RunRoot holds the run directories of all nodes.
+const RunRoot = "/run/mini"
+
+// RunDir is Dir.RunDir for a path that Resolve gave.
+func RunDir(path string) string {
+	sum := sha256.Sum256([]byte(path))
+	return fmt.Sprintf("%s/%x", RunRoot, sum[:6])
+}
+
+// Resolve gives the Path that a directory has or had, and creates nothing.
+func Resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, os.ErrNotExist) {
+		resolved, err = Resolve(filepath.Dir(path))
+		resolved = filepath.Join(resolved, filepath.Base(path))
+	}
+	return resolved, err
+}
+
+// Holder gives the process that has a directory open, or 0. The holder itself must not ask:
+// closing any descriptor of the file would end its lock.
+func Holder(path string) (pid int, err error) {
+	file, err := os.Open(filepath.Join(path, "lock"))
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil || lock.Type == unix.F_UNLCK {
+		return 0, err
+	}
+	if lock.Pid <= 0 {
+		return 0, fmt.Errorf("the data directory %s %w, in another PID namespace: stop it there", path, ErrInUse)
+	}
+	return int(lock.Pid), nil
 }
 
 // Close releases the directory.

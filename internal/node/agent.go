@@ -128,9 +128,13 @@ func (a *Agent) Start(ctx context.Context, supervisor *reconcile.Supervisor) {
 	supervisor.Go(ctx, "pod-status", a.statusLoop)
 }
 
-// Close comes after the loops have stopped. It leaves every container running.
+// Close comes after the loops have stopped. It leaves every container running, unless the
+// machine is going down.
 func (a *Agent) Close() {
 	a.tasks.Wait()
+	if a.systemStopping() {
+		a.powerOff(powerOffBound)
+	}
 	a.runtime.Close()
 }
 

@@ -67,6 +67,11 @@ func (w *worker) update(c *corev1.Container, role lifecycle.Role, state *lifecyc
 		return
 	}
 	w.end(c, state, *found.Exit)
+	if found.Interrupted && run.Ended.Reason != lifecycle.ReasonShutdown {
+		// A copy, because the first may belong to the pod's status.
+		ended := *run.Ended
+		ended.Reason, run.Ended = lifecycle.ReasonShutdown, &ended
+	}
 	if run.EndedAt.IsZero() {
 		run.EndedAt = monotonic(found.Exit.At)
 	}

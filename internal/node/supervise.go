@@ -14,10 +14,12 @@ import (
 	"mini/internal/version"
 )
 
+const probeAgent = "kube-probe/" + version.KubernetesMajor + "." + version.KubernetesMinor
+
 // target is the current run of a container, for probes and hooks.
 func (w *worker) target(c *corev1.Container) probe.Target {
 	id := w.work(c.Name).record.ID
-	return probe.Target{IP: w.podIP(), Ports: c.Ports, UserAgent: "kube-probe/" + version.KubernetesMajor + "." + version.KubernetesMinor,
+	return probe.Target{IP: w.podIP(), Ports: c.Ports, UserAgent: probeAgent,
 		Exec: func(ctx context.Context, args []string, output io.Writer) (int, error) {
 			return w.agent.runtime.Exec(ctx, id, keeper.Command{Args: args, Stdout: output, Stderr: output})
 		}}

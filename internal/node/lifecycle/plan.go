@@ -110,6 +110,9 @@ func outcomeOf(pod *corev1.Pod, s *State) corev1.PodPhase {
 
 // restarts tells whether a run that has ended is to be followed by another.
 func restarts(pod *corev1.Pod, c *corev1.Container, role Role, run *Run) bool {
+	if run.Ended.Reason == ReasonShutdown {
+		return true
+	}
 	code := run.Ended.ExitCode
 	if role == Init && code == 0 {
 		return false
@@ -149,7 +152,7 @@ func (p *Plan) end(pod *corev1.Pod, s *State, outcome corev1.PodPhase) {
 			lastSidecar = c
 		case state.Running():
 			stop(c)
-		case role == Main && (state.Current == nil || state.Current.Ended.ExitCode != 0):
+		case role == Main && (state.Current == nil || state.Current.Ended.ExitCode != 0 || state.Current.Ended.Reason == ReasonShutdown):
 			allSucceeded = false
 		}
 	}
@@ -183,7 +186,7 @@ func (p *Plan) proceed(pod *corev1.Pod, s *State, now time.Time) {
 		case state.Running():
 			p.judge(c, role, run)
 			blocked = blocked || !passed && (run.InPostStart || role == Init || role == Sidecar && !run.Started)
-		case role == Init && (passed || inSandbox(run) && run.Ended.ExitCode == 0):
+		case role == Init && (passed || inSandbox(run) && run.Ended.ExitCode == 0 && run.Ended.Reason != ReasonShutdown):
 		case role == Main && run != nil && !restarts(pod, c, role, run):
 		case !blocked:
 			p.start(c, role, state, now)
@@ -207,8 +210,9 @@ func imageChanged(c *corev1.Container, run *Run) bool {
 
 func (p *Plan) start(c *corev1.Container, role Role, state *Container, now time.Time) {
 	var next time.Duration
-	// Neither a new image nor a power cut is held against a container.
-	if run := state.Current; run != nil && !imageChanged(c, run) && run.Ended.Reason != ReasonUnknown && (role != Init || run.Ended.ExitCode != 0) {
+	// Neither a new image nor a power cut or power-off is held against a container.
+	if run := state.Current; run != nil && !imageChanged(c, run) && run.Ended.Reason != ReasonUnknown && run.Ended.Reason != ReasonShutdown &&
+		(role != Init || run.Ended.ExitCode != 0) {
 		wait := run.BackOff
 		if run.Ended.FinishedAt.Sub(run.StartedAt) >= stableRun {
 			wait = 0

@@ -74,6 +74,10 @@ type Verdict struct {
 // ReasonUnknown marks an end that nobody saw, as in a power cut.
 const ReasonUnknown = "Unknown"
 
+// ReasonShutdown marks a run that the node ended on its own way down. Its exit code says nothing
+// about its work, so another run follows under any restart policy.
+const ReasonShutdown = "NodeShutdown"
+
 // Container returns the state of a container, which starts out empty.
 func (s *State) Container(name string) *Container {
 	if s.containers[name] == nil {

@@ -90,7 +90,7 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, role Role, state *Con
 	case run.Ended == nil:
 		status.State.Running = &corev1.ContainerStateRunning{StartedAt: Stamp(run.StartedAt)}
 		*status.Started, status.Ready = run.Started, role != Init && run.Started && run.Ready
-	case !plan.Ending && (backingOff || state.Obstacle != nil || run != state.Current):
+	case !plan.Ending && (backingOff || state.Obstacle != nil || run != state.Current || run.Ended.Reason == ReasonShutdown):
 		if backingOff && run.Ended.Reason == "StartError" && wait == firstBackOff {
 			waiting = &corev1.ContainerStateWaiting{Reason: "RunContainerError", Message: run.Ended.Message}
 		}

@@ -24,6 +24,8 @@ const (
 	cpuPeriod = 100_000 // microseconds
 	// hostLeaf is where, under cgroup v2, the processes of the cgroup that mini started in are moved.
 	hostLeaf = "mini-host"
+	// cgroupsFile, in the run directory, holds the tree's roots.
+	cgroupsFile = "cgroups.json"
 )
 
 // Resources are a container's or a pod's. Zero means none.
@@ -43,19 +45,22 @@ type cgroupTree struct {
 	memory, swap, weight, cpuCap bool // what the kernel can enforce
 }
 
+func cgroupName(dataDir string) string {
+	return fmt.Sprintf("mini-%.6x", sha256.Sum256([]byte(dataDir)))
+}
+
 // locateCgroups keeps to the place chosen by the first start since boot, because that is where
 // the running containers are.
 func locateCgroups(dataDir, runDir string) (*cgroupTree, error) {
 	t := &cgroupTree{unified: cgroups.IsCgroup2UnifiedMode()}
-	memo := filepath.Join(runDir, "cgroups.json")
+	memo := filepath.Join(runDir, cgroupsFile)
 	if keeper.ReadJSON(memo, &t.roots) != nil || !allExist(t.roots) {
-		name := fmt.Sprintf("mini-%.6x", sha256.Sum256([]byte(dataDir)))
 		locate := locateV1
 		if t.unified {
 			locate = locateV2
 		}
 		var err error
-		if t.roots, err = locate(name); err != nil {
+		if t.roots, err = locate(cgroupName(dataDir)); err != nil {
 			return nil, err
 		}
 		if err := keeper.WriteJSON(memo, t.roots); err != nil {
@@ -256,7 +261,11 @@ func (t *cgroupTree) containerLimits(resources Resources) *specs.LinuxResources 
 
 // remove kills what is left in a container's or a pod's cgroup, as under hostPID, and deletes it.
 func (t *cgroupTree) remove(podUID, id string) error {
-	for _, path := range t.paths(podUID, id) {
+	return removeCgroups(t.paths(podUID, id))
+}
+
+func removeCgroups(paths map[string]string) error {
+	for _, path := range paths {
 		for attempt := 1; ; attempt++ {
 			err := unix.Rmdir(path)
 			if err == nil || errors.Is(err, unix.ENOENT) {

@@ -50,6 +50,8 @@ type Origin struct {
 type Container struct {
 	Record
 	Exit *keeper.Exit // nil while it runs
+	// Interrupted means that it was told to end because the node was stopping, whatever its exit says.
+	Interrupted bool
 	// Ended is closed once it has ended and its log is complete.
 	Ended <-chan struct{}
 }
@@ -105,7 +107,9 @@ func (r *Runtime) loadRecords() {
 		if keeper.ReadJSON(filepath.Join(dir, recordFile), &record) != nil || checkNames(record.ID, record.PodUID, record.Name) != nil {
 			return false
 		}
-		r.containers[record.ID] = newContainer(record)
+		c := newContainer(record)
+		_, err := os.Stat(r.interruptedPath(record))
+		r.containers[record.ID], c.Interrupted = c, err == nil
 		return true
 	}
 	for _, id := range subdirectories(keeper.TasksDir(r.config.RunDir)) {

@@ -144,14 +144,19 @@ func removeTree(dir string) error {
 	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
+	if err := detachAll(dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// detachAll leaves nothing mounted at or beneath dir.
+func detachAll(dir string) error {
 	// Detaching one mount can uncover others.
 	for range 8 {
 		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-		if err != nil {
+		if err != nil || len(mounts) == 0 {
 			return err
-		}
-		if len(mounts) == 0 {
-			return os.RemoveAll(dir)
 		}
 		slices.SortFunc(mounts, func(a, b *mountinfo.Info) int { return strings.Compare(a.Mountpoint, b.Mountpoint) })
 		for _, mount := range mounts {
@@ -162,5 +167,5 @@ func removeTree(dir string) error {
 			}
 		}
 	}
-	return fmt.Errorf("not removing %s: something is still mounted there", dir)
+	return fmt.Errorf("something is still mounted in %s", dir)
 }

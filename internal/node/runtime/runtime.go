@@ -7,7 +7,7 @@
 //
 // and the rest in the data directory, under agent/pods/UID/:
 //
-//	containers/NAME/N/   container.json, exit.json, termination-log, upper/, work/
+//	containers/NAME/N/   container.json, exit.json, termination-log, interrupted, upper/, work/
 //	logs/NAME/N.log      where N counts a container's restarts
 //
 // Nothing is synced on the way to a running container. After a power cut a record may be

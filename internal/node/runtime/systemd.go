@@ -30,7 +30,8 @@ const (
 	podsLeaf   = "pods"
 
 	systemdTimeout = time.Minute
-	// scopeStopTimeout is what containers get between SIGTERM and SIGKILL at power-off.
+	// scopeStopTimeout is what containers get between SIGTERM and SIGKILL at power-off, if
+	// mini is not there to stop them.
 	scopeStopTimeout = 30 * time.Second
 )
 
@@ -106,8 +107,9 @@ func startScope(ctx context.Context, conn *systemd.Conn, name string, pid int) e
 		property("TasksMax", ^uint64(0)),
 		property("CollectMode", "inactive-or-failed"),
 		property("TimeoutStopUSec", uint64(scopeStopTimeout.Microseconds())),
-		// Units stop in the reverse order: at power-off mini goes first, and restarts nothing.
-		systemd.PropBefore(ownUnit(cgroupOf(os.Getpid()))...),
+		// Units stop in the reverse order: at power-off mini goes first, and stops the pods
+		// itself. The scope may outlast this mini, and be taken over by either service.
+		systemd.PropBefore(append(ownUnit(cgroupOf(os.Getpid())), "mini.service", "mini-agent.service")...),
 	}, outcome)
 	if err != nil {
 		return err
@@ -121,6 +123,59 @@ func startScope(ctx context.Context, conn *systemd.Conn, name string, pid int) e
 		}
 		return nil
 	}
+}
+
+// stopScope ends a scope, and the slice if no other node's scope is in it.
+func stopScope(ctx context.Context, dir string) error {
+	slice := filepath.Dir(dir)
+	if !cgroups.PathExists(slice) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+	defer cancel()
+	conn, err := systemd.NewWithContext(ctx)
+	if err != nil {
+		return fmt.Errorf("reach systemd: %w", err)
+	}
+	defer conn.Close()
+	stop := func(dir string) error {
+		outcome := make(chan string, 1)
+		_, err := conn.StopUnitContext(ctx, filepath.Base(dir), "replace", outcome)
+		if refusal, ok := errors.AsType[dbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+			return nil
+		}
+		if err == nil {
+			select {
+			case <-ctx.Done():
+				err = ctx.Err()
+			case <-outcome:
+				return nil
+			}
+		}
+		return fmt.Errorf("stop %s: %w", filepath.Base(dir), err)
+	}
+	if err := stop(dir); err != nil || len(subdirectories(slice)) > 0 {
+		return err
+	}
+	return stop(slice)
+}
+
+// SystemStopping tells whether systemd is taking the machine down, and not just one service.
+func SystemStopping(ctx context.Context) (bool, error) {
+	if !cgroups.PathExists("/run/systemd/system") {
+		return false, nil
+	}
+	// systemd's own socket comes first: a bus that has been stopped cannot be started now.
+	conn, err := systemd.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		conn, err = systemd.NewSystemConnectionContext(ctx)
+	}
+	if err != nil {
+		return false, err
+	}
+	defer conn.Close()
+	state, err := conn.SystemStateContext(ctx)
+	return err == nil && state.Value.Value() == "stopping", err
 }
 
 // ownUnit names the system service or session that a cgroup is in, if any.
