@@ -17,6 +17,8 @@ import (
 	"mini/internal/footprint"
 	"mini/internal/join"
 	"mini/internal/reconcile"
+	"mini/internal/sdnotify"
+	"mini/internal/status"
 	"mini/internal/tunnel"
 	"mini/internal/version"
 )
@@ -27,9 +29,13 @@ type Config struct {
 	// Server is a host and port.
 	Server string
 	// Token may be nil on a machine that has joined.
-	Token *join.Token
-	Node  NodeConfig
+	Token   *join.Token
+	Node    NodeConfig
+	Manager *sdnotify.Manager
 }
+
+// ErrDeleted is in the error of an agent that ends because its Node was deleted.
+var ErrDeleted = errors.New("this machine is no longer a node")
 
 // leaveTimeout bounds the stopping of pods on a node that has been deleted.
 const leaveTimeout = 8 * time.Second
@@ -46,14 +52,17 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) error {
 	if err != nil {
 		return dir.Explain(err)
 	}
-	err = member.Enrol(ctx, config.Token, config.Node.Taints)
+	reports := reporter{config: config, dataDir: dir.Path, started: time.Now(), member: member}
+	config.Manager.Waiting("joining the server")
+	err = reports.whileJoining(func() error { return member.Enrol(ctx, config.Token, config.Node.Taints) })
 	for err == nil || errors.Is(err, join.ErrNewSettings) {
-		if err = runNode(ctx, dir, config, member, log); errors.Is(err, join.ErrRevoked) {
-			err = member.Rejoin(ctx, err, config.Token, config.Node.Taints)
+		if err = runNode(ctx, dir, config, member, reports, log); errors.Is(err, join.ErrRevoked) {
+			err = reports.whileJoining(func() error { return member.Rejoin(ctx, err, config.Token, config.Node.Taints) })
 		}
 	}
+	config.Manager.Stopping()
 	if member.Revoked() && ctx.Err() == nil {
-		return fmt.Errorf("%w (%s)", err, leave(ctx, dir, config, member.Settings(), log))
+		return fmt.Errorf("%w: %w (%s)", ErrDeleted, err, leave(ctx, dir, config, member.Settings(), log))
 	}
 	if ctx.Err() != nil {
 		log.Info("mini is stopping; containers go on running")
@@ -63,19 +72,21 @@ func Run(ctx context.Context, config Config, log logrus.FieldLogger) error {
 }
 
 // runNode runs the node by the cluster's present settings, and gives the reason why it stopped.
-func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.Member, log logrus.FieldLogger) error {
+func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.Member, reports reporter, log logrus.FieldLogger) error {
 	settings := member.Settings()
 	if err := config.Node.CheckNetwork(settings); err != nil {
 		return err
 	}
 	linked, unlink := context.WithCancelCause(ctx)
 	defer unlink(nil)
-	link := &tunnel.Link{Address: config.Server, Dial: member.Dial, Log: log, Greet: func(ctx context.Context, server http.RoundTripper) error {
-		err := member.Greet(ctx, server)
-		if errors.Is(err, join.ErrRevoked) || errors.Is(err, join.ErrNewSettings) {
-			unlink(err)
+	heed := func(greeting error) error {
+		if errors.Is(greeting, join.ErrRevoked) || errors.Is(greeting, join.ErrNewSettings) {
+			unlink(greeting)
 		}
-		return err
+		return greeting
+	}
+	link := &tunnel.Link{Address: config.Server, Dial: member.Dial, Log: log, Greet: func(ctx context.Context, server http.RoundTripper) error {
+		return heed(member.Greet(ctx, server))
 	}}
 	api := remote.New(config.Server, link)
 	config.Node.toward = serverAddress(ctx, config.Server)
@@ -90,6 +101,12 @@ func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
 	commands := http.NewServeMux()
+	commands.Handle("GET "+status.Path, reports.running(loops, api))
+	commands.HandleFunc("POST "+status.RotatePath, func(w http.ResponseWriter, r *http.Request) {
+		if err := heed(member.Renew(r.Context())); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		}
+	})
 	node.Start(ctx, loops, commands)
 	stopCommands, err := control.Serve(dir.Path, commands)
 	if err != nil {
@@ -99,6 +116,7 @@ func runNode(ctx context.Context, dir *datadir.Dir, config Config, member *join.
 	}
 	footprint.ShrinkAfterStart()
 	log.WithFields(logrus.Fields{"version": version.Mini(), "node": config.Node.Name, "server": config.Server}).Info("mini is running as an agent")
+	config.Manager.Ready(func() { loops.Statuses(); member.Settings() })
 	link.Run(linked, tunnel.Handler(node, api))
 	return context.Cause(linked)
 }

@@ -14,6 +14,7 @@ import (
 
 	"mini/internal/agent"
 	"mini/internal/auth/nodes"
+	"mini/internal/sdnotify"
 )
 
 func newAgentCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVarP(&config.DataDir, "data-dir", "d", defaultDataDir, "folder for all state")
 	server := flags.StringP("server", "s", "", "URL of the server")
 	readToken := addTokenFlags(flags, "token to join with; not needed once joined")
-	debug := flags.Bool("debug", false, "log in detail")
+	logger := addLogFlags(flags)
 	finishNode := addNodeFlags(flags, &config.Node)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -38,7 +39,9 @@ func newAgentCommand() *cobra.Command {
 		if err := cmp.Or(serverErr, tokenErr, finishNode(), checkAgent(&config)); err != nil {
 			return err
 		}
-		return agent.Run(cmd.Context(), config, newLogger(*debug))
+		config.Manager = sdnotify.Take()
+		defer config.Manager.Close()
+		return agent.Run(cmd.Context(), config, logger())
 	}
 	return cmd
 }

@@ -3,22 +3,22 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"log/slog"
-	"os"
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
+	"mini/internal/agent"
 	"mini/internal/node/keeper"
 	"mini/internal/version"
 )
+
+// exitDeleted tells a service manager not to restart an agent, which would undo the deletion of its Node.
+const exitDeleted = 3
 
 // Main runs the program and gives its exit code.
 func Main(args []string) int {
@@ -32,11 +32,15 @@ func Main(args []string) int {
 	defer stop()
 	// After the first signal a second one ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "mini:", strings.Join(strings.Fields(err.Error()), " "))
-		return 1
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
 	}
-	return 0
+	printFailure(cmd, err)
+	if errors.Is(err, agent.ErrDeleted) {
+		return exitDeleted
+	}
+	return 1
 }
 
 func newRootCommand() *cobra.Command {
@@ -51,6 +55,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(maintenanceCommands()...)
+	root.AddCommand(newStatusCommand())
 	root.AddCommand(newServerCommand(), newAgentCommand(), newTokenCommand(), newKubectlCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
@@ -61,17 +66,4 @@ func newRootCommand() *cobra.Command {
 		},
 	})
 	return root
-}
-
-func newLogger(debug bool) *logrus.Logger {
-	log := logrus.New()
-	// Without colours every value is quoted, so users' text cannot drive a terminal.
-	log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, DisableColors: true})
-	if debug {
-		log.SetLevel(logrus.DebugLevel)
-	} else {
-		// Kubernetes' libraries log as errors such things as the end of each exec's connection.
-		klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	}
-	return log
 }

@@ -16,6 +16,7 @@ import (
 
 	"mini/internal/network"
 	"mini/internal/podstate"
+	"mini/internal/sdnotify"
 	"mini/internal/server"
 )
 
@@ -51,7 +52,7 @@ func newServerCommand() *cobra.Command {
 	addSnapshotFlags(flags, &config.Snapshots)
 	readToken := addTokenFlags(flags, "secret with which agents join (default a random one)")
 	flags.BoolVar(&config.DisableAgent, "disable-agent", false, "run no pods on this machine")
-	debug := flags.Bool("debug", false, "log in detail")
+	logger := addLogFlags(flags)
 	finishNode := addNodeFlags(flags, &config.Node)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -66,7 +67,9 @@ func newServerCommand() *cobra.Command {
 			tenth[3] = 10
 			cluster.ClusterDNS = netip.AddrFrom4(tenth)
 		}
-		return server.Run(cmd.Context(), config, newLogger(*debug))
+		config.Manager = sdnotify.Take()
+		defer config.Manager.Close()
+		return server.Run(cmd.Context(), config, logger())
 	}
 	return cmd
 }

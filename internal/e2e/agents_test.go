@@ -43,9 +43,13 @@ func ends(t *testing.T, m *site.Mini) string {
 	case <-time.After(patience):
 		t.Fatalf("%s is still running", m.Name)
 	}
-	same(t, m.Signal(0), 1)
 	lines := strings.Split(strings.TrimSpace(m.Log()), "\n")
-	return lines[len(lines)-1]
+	last, code := lines[len(lines)-1], 1
+	if strings.Contains(last, "the pods of "+m.Name+" have been stopped") {
+		code = 3
+	}
+	same(t, m.Signal(0), code)
+	return last
 }
 
 func (c *cluster) mini(args ...string) string {
@@ -249,7 +253,7 @@ func TestTokens(t *testing.T) {
 	c := startCluster(t, "--disable-agent", "--token", shared)
 	agents := []*site.Mini{c.addAgent("--token", shared)}
 
-	command := c.mini("token", "create", "--description", "shelf \x1b[31m")
+	command, _, _ := strings.Cut(c.mini("token", "create", "--description", "shelf \x1b[31m"), "\n")
 	parts := regexp.MustCompile(`^sudo mini agent --server (\S+) --token (M1\w+::(\w+)\.(\w+))$`).FindStringSubmatch(command)
 	same(t, len(parts), 5)
 	token, id, secret := parts[2], parts[3], parts[4]

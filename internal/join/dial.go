@@ -22,10 +22,12 @@ func (m *Member) Dial(ctx context.Context, protocol string) (*tls.Conn, error) {
 	m.mu.Lock()
 	identity, authority := tls.Certificate{Certificate: [][]byte{m.certificate.Raw}, PrivateKey: m.key}, m.authority
 	m.mu.Unlock()
-	return dial(ctx, m.server, &tls.Config{
+	conn, err := dial(ctx, m.server, &tls.Config{
 		NextProtos: []string{protocol}, Certificates: []tls.Certificate{identity},
 		VerifyConnection: func(session tls.ConnectionState) error { return checkServer(session.PeerCertificates[0], authority) },
 	})
+	m.noteDial(err)
+	return conn, err
 }
 
 // dial leaves the check of the server to config.VerifyConnection.

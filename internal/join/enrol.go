@@ -55,7 +55,7 @@ func (m *Member) join(ctx context.Context, token *Token, taints []corev1.Taint) 
 	complained := false
 	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		answer, authority, err := m.tryJoin(ctx, token, taints)
-		if err == nil {
+		if m.noteDial(err); err == nil {
 			m.accepted.Store(true)
 			m.revoked.Store(false)
 			if err = m.adopt(answer, authority); err == nil {

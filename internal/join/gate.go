@@ -116,7 +116,7 @@ func (g *Gate) Before(api http.Handler) http.Handler {
 		case leaf.CheckSignatureFrom(g.ClientCA.Certificate) != nil:
 			reply(w, nil, refuse(http.StatusUnauthorized, "the node's certificate is not this cluster's"))
 		case r.URL.Path == helloPath:
-			answer, err := g.hello(leaf, name, uid)
+			answer, err := g.hello(leaf, name, uid, r.URL.Query().Has("renew"))
 			reply(w, answer, err)
 		default:
 			g.Tunnels.Serve(node, w, r, name)
@@ -126,9 +126,9 @@ func (g *Gate) Before(api http.Handler) http.Handler {
 
 // hello goes by the server's clock alone, and renews even a certificate that has expired: a board
 // that lay in a drawer for years is still that Node.
-func (g *Gate) hello(leaf *x509.Certificate, name string, uid types.UID) (answer *greeting, err error) {
+func (g *Gate) hello(leaf *x509.Certificate, name string, uid types.UID, renew bool) (answer *greeting, err error) {
 	answer = &greeting{Settings: g.Settings}
-	if key, usable := leaf.PublicKey.(*ecdsa.PublicKey); usable && time.Until(leaf.NotAfter) < certificateLifetime/2 {
+	if key, usable := leaf.PublicKey.(*ecdsa.PublicKey); usable && (renew || time.Until(leaf.NotAfter) < certificateLifetime/2) {
 		answer.Certificate, err = g.issue(name, uid, key)
 	}
 	return answer, err

@@ -53,6 +53,7 @@ type Member struct {
 	// certificate is nil until the machine has joined under its present name.
 	certificate, authority *x509.Certificate
 	settings               Settings
+	dialErr                error
 }
 
 // Open reads a node's identity from dir, or makes the key for one. server is a host and port.
@@ -91,7 +92,11 @@ func (m *Member) Settings() Settings {
 func (m *Member) Greet(ctx context.Context, server http.RoundTripper) error {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.server+helloPath, nil)
+	url := "https://" + m.server + helloPath
+	if m.wantsRenewal() {
+		url += "?renew"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}
@@ -108,12 +113,17 @@ func (m *Member) Greet(ctx context.Context, server http.RoundTripper) error {
 	if !changed && answer.Certificate == nil {
 		return nil
 	}
-	if err := m.adopt(answer, m.authority); err != nil {
+	m.mu.Lock()
+	authority := m.authority
+	m.mu.Unlock()
+	if err := m.adopt(answer, authority); err != nil {
 		return err
 	}
 	// On a full disk they are in force all the same, and the server gives them again next time.
 	if err := m.save(); err != nil {
 		m.log.Warn(err)
+	} else if answer.Certificate != nil {
+		_ = os.Remove(filepath.Join(m.dir, renewFile))
 	}
 	if changed {
 		return ErrNewSettings

@@ -12,9 +12,12 @@ import (
 type Status struct {
 	Name string
 	// Ready is false until the loop is at work, and while it waits to be restarted.
-	Ready     bool
-	Restarts  int
-	LastError string
+	Ready    bool
+	Restarts int
+	// Faults counts the failures, those that led to a restart included.
+	Faults      int
+	LastError   string
+	LastErrorAt time.Time
 }
 
 // A lasting fault must not fill the disk: a loop logs each message once in a window, and only
@@ -49,7 +52,8 @@ func (h *Health) Ready() {
 // Fault reports a failure that the loop will deal with, by trying again for instance.
 func (h *Health) Fault(err error) {
 	h.mu.Lock()
-	h.status.LastError = err.Error()
+	h.status.Faults++
+	h.status.LastError, h.status.LastErrorAt = err.Error(), time.Now()
 	if h.logged == nil || time.Since(h.windowStart) > logWindow {
 		h.logged, h.windowStart = map[string]bool{}, time.Now()
 	}

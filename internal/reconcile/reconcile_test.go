@@ -154,7 +154,7 @@ func TestALoopThatPanicsIsRestartedAndTheRestCarryOn(t *testing.T) {
 		b := start(t, 1, func(string, int) (time.Duration, error) { return 0, nil })
 		b.Go(t.Context(), "other", func() reconcile.Runner { return &reconcile.Loop[string]{} })
 		b.add("synced", "break the source")
-		want := []reconcile.Status{{Name: "test", Restarts: 1, LastError: "panic: the source broke"}, {Name: "other", Ready: true}}
+		want := []reconcile.Status{{Name: "test", Restarts: 1, Faults: 1, LastError: "panic: the source broke", LastErrorAt: time.Now()}, {Name: "other", Ready: true}}
 		if got := b.Statuses(); !slices.Equal(got, want) {
 			t.Errorf("after the panic: %+v", got)
 		}

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -21,8 +23,11 @@ import (
 // keys are the cluster's authorities, and the certificates that the server itself needs.
 type keys struct {
 	serverCA, clientCA *pki.Authority
-	admin              pki.Pair
 	serving            *pki.Serving
+
+	// mu guards admin and its files.
+	mu    sync.Mutex
+	admin pki.Pair
 }
 
 func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
@@ -34,7 +39,7 @@ func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
 	if k.clientCA, err = pki.LoadAuthority(folder, "client-ca"); err != nil {
 		return nil, err
 	}
-	if k.admin, err = k.clientCA.LoadClient(folder, "client-admin", "system:admin", auth.GroupMasters); err != nil {
+	if k.admin, err = k.loadAdmin(dir); err != nil {
 		return nil, err
 	}
 	hosts := append([]string{
@@ -51,6 +56,39 @@ func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
 	}
 	k.serving = k.serverCA.NewServing(hosts)
 	return k, nil
+}
+
+const adminName = "client-admin"
+
+func (k *keys) loadAdmin(dir *datadir.Dir) (pki.Pair, error) {
+	return k.clientCA.LoadClient(dir.Join("server", "tls"), adminName, "system:admin", auth.GroupMasters)
+}
+
+// DropAdmin makes the next start give the administrator a new key and certificate.
+func DropAdmin(dir *datadir.Dir) error { return pki.DropClient(dir.Join("server", "tls"), adminName) }
+
+// renewAdmin replaces the administrator's certificate if it is due, or with its key if forced.
+// Until the kubeconfigs are written it stays due.
+func (k *keys) renewAdmin(dir *datadir.Dir, config Config, force bool) (renewed bool, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	old := k.admin
+	if force {
+		err = DropAdmin(dir)
+	} else if time.Now().Before(pki.RenewalDue(old)) {
+		return false, nil
+	}
+	if err == nil {
+		k.admin, err = k.loadAdmin(dir)
+	}
+	if err == nil {
+		err = k.writeKubeconfigs(dir, config)
+	}
+	if err != nil {
+		k.admin = old
+		return false, fmt.Errorf("renew the administrator's certificate: %w", err)
+	}
+	return true, nil
 }
 
 func (k *keys) writeKubeconfigs(dir *datadir.Dir, config Config) error {

@@ -24,6 +24,7 @@ import (
 	"mini/internal/podstate"
 	"mini/internal/reconcile"
 	"mini/internal/registry"
+	"mini/internal/sdnotify"
 	"mini/internal/store/bolt"
 	"mini/internal/tunnel"
 	"mini/internal/version"
@@ -46,6 +47,7 @@ type Config struct {
 	Snapshots      Snapshots
 	DisableAgent   bool
 	Node           agent.NodeConfig
+	Manager        *sdnotify.Manager
 }
 
 // server is the parts, as far as they have been made.
@@ -136,6 +138,7 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	s.access.start(ctx, loops, s.api, s.log)
 	s.startControlPlane(ctx, loops)
 	commands := http.NewServeMux()
+	s.startStatus(ctx, loops, commands)
 	s.startMaintenance(ctx, loops, commands)
 	if s.nodes.own != nil {
 		s.nodes.own.Start(ctx, loops, commands)
@@ -151,6 +154,8 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	footprint.ShrinkAfterStart()
 	s.log.WithFields(logrus.Fields{"version": version.Mini(), "address": listener.Addr(), "kubeconfig": s.Kubeconfig}).Info("mini is serving")
 	defer s.log.Info("mini is stopping; containers go on running")
+	s.Manager.Ready(func() { s.probe(loops) })
+	defer s.Manager.Stopping()
 	return serve(ctx, listener, s.keys, s.log, s.withDownloads(s.gate.Before(apiserver.New(apiserver.Config{
 		Registry: s.objects, Nodes: s.nodes, Loops: loops.Statuses, Log: s.log,
 		Authenticator: s.access.authenticator, Authorizer: s.access.authorizer, Tokens: s.access.tokens,
