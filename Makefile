@@ -15,11 +15,19 @@ KUBECTL := internal/cmd/kubectl
 KUBECTL_VERSION := $(shell sed -n 's|.*k8s.io/kubectl v0\(\S*\).*|v1\1|p' $(KUBECTL)/go.mod)
 KUBECTL_STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
 	-X $p.gitVersion=$(KUBECTL_VERSION) -X $p.gitMajor=1 -X $p.gitMinor=$(word 2,$(subst ., ,$(KUBECTL_VERSION))))
+ARCHES ?= amd64 arm64 arm
+PREFIX ?= /usr/local
+# Where dist/ will be published. Scripts read it from the environment, so that it stays text.
+export URL
+comma := ,
+ARCH_LIST = $(subst $(comma), ,$(ARCHES))
+CROSS = scripts/cross $* "$(TOOLS)"
 UNIT_PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /e2e)
 
-.PHONY: build test lint test-unit test-e2e bench demo demo-stop generate clean setup-build setup-images setup-test FORCE
+.PHONY: build install dist test lint test-unit test-e2e test-vm bench demo demo-stop generate clean setup-build setup-images setup-test setup-dist setup-vm FORCE
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
+.PRECIOUS: bin/release/%/keeper bin/release/%/kubectl bin/release/%.gz
 
 build: $(PROGRAMS)/keeper.gz $(PROGRAMS)/kubectl.gz
 	go build -ldflags '$(STATIC) -X mini/internal/version.release=$(VERSION)' -o bin/mini .
@@ -35,19 +43,48 @@ bin/parts/kubectl: $(wildcard $(KUBECTL)/*) | setup-build
 $(PROGRAMS)/%.gz: bin/parts/%
 	gzip -n <$< >$@
 
+install: build
+	install -D -m 755 bin/mini "$(DESTDIR)$(PREFIX)/bin/mini"
+
+dist: $(addprefix bin/release/mini-linux-,$(ARCH_LIST)) | setup-dist
+	scripts/dist dist "$(VERSION)" $^
+
+# The overlay puts this architecture's programs in the place of the native build's.
+bin/release/mini-linux-%: bin/release/%/keeper.gz bin/release/%/kubectl.gz FORCE
+	@echo '{"Replace": {"$(PROGRAMS)/keeper.gz": "$(word 1,$^)", "$(PROGRAMS)/kubectl.gz": "$(word 2,$^)"}}' >bin/release/$*/overlay.json
+	$(CROSS) go build -overlay bin/release/$*/overlay.json -ldflags '$(STATIC) -X mini/internal/version.release=$(VERSION)' -o $@ .
+
+bin/release/%/keeper: FORCE | setup-build
+	@scripts/setup cross-$* "$(TOOLS)"
+	$(CROSS) go build -ldflags '$(STATIC)' -o $@ ./internal/cmd/keeper
+
+bin/release/%/kubectl: $(wildcard $(KUBECTL)/*) | bin/release/%/keeper
+	@echo building kubectl for $*
+	@$(CROSS) go build -C $(KUBECTL) -ldflags '-s -w $(KUBECTL_STAMP)' -o "$(CURDIR)/$@" .
+
+bin/release/%.gz: bin/release/%
+	gzip -n <$< >$@
+
 test: setup-test lint test-unit test-e2e
 
 lint: setup-test
 	go vet ./...
 	golangci-lint run ./...
 	cd $(KUBECTL) && go vet ./... && golangci-lint run ./...
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run $$(find scripts -type f ! -name '*.go' ! -name '*.yaml')
 
 test-unit: setup-test $(PROGRAMS)/keeper.gz
 	go test -race -timeout 10m $(UNIT_PACKAGES)
 
 test-e2e: setup-test build
 	go test -count=1 -timeout 10m ./internal/e2e/...
+
+# The guests run what dist/ holds.
+test-vm: setup-vm dist
+	scripts/vm/run "$(TOOLS)" $(filter-out arm,$(ARCH_LIST))
+ifneq ($(filter arm,$(ARCH_LIST)),)
+	scripts/cross arm "$(TOOLS)" go test -ldflags '$(STATIC)' -exec qemu-arm -timeout 30m ./internal/store/... ./internal/apiserver
+endif
 
 bench: setup-images build
 	go run ./internal/cmd/bench $(BENCH_FLAGS)
@@ -62,7 +99,7 @@ generate:
 	scripts/generate-openapi
 
 clean:
-	rm -rf bin $(PROGRAMS)/*.gz
+	rm -rf bin dist $(PROGRAMS)/*.gz
 
-setup-build setup-images setup-test:
+setup-build setup-images setup-test setup-dist setup-vm:
 	@scripts/setup $(@:setup-%=%) "$(TOOLS)"
