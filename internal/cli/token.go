@@ -64,7 +64,8 @@ func newTokenCommand() *cobra.Command {
 		}
 	}
 
-	create := &cobra.Command{Use: "create", Short: "Make a token, and print the command that joins with it", Args: cobra.NoArgs}
+	create := &cobra.Command{Use: "create", Short: "Make a token, and print the commands that join with it", Args: cobra.NoArgs}
+	create.Long = create.Short + ".\n\nThe first runs an agent in the foreground. The second installs mini from this server as a service,\non a machine that has curl, and upgrades it when run again."
 	lifetime := create.Flags().Duration("ttl", 24*time.Hour, "how long the token can be used; 0 for ever")
 	description := create.Flags().String("description", "", "what the token is for")
 	create.RunE = asAdmin(func(ctx context.Context, admin *server.Admin, out io.Writer, _ []string) error {
@@ -85,9 +86,17 @@ func createToken(ctx context.Context, admin *server.Admin, out io.Writer, lifeti
 		return err
 	}
 	token, err := join.CreateExpiring(ctx, admin, lifetime, description)
-	if err == nil {
-		_, err = fmt.Fprintf(out, "sudo mini agent --server %s --token %s\n", url, join.Token{AuthorityHash: admin.AuthorityHash, Secret: token.Secret}.Text())
+	if err != nil {
+		return err
 	}
+	// Both lines end in the token, which is where scripts look for it.
+	agent := fmt.Sprintf("agent --server %s --token %s\n", url, join.Token{AuthorityHash: admin.AuthorityHash, Secret: token.Secret}.Text())
+	lines := "sudo mini " + agent
+	// A server that has no download site has logged why.
+	if ticket, err := admin.DownloadTicket(); err == nil {
+		lines += ticket.Command(url) + " | sh -s - " + agent
+	}
+	_, err = io.WriteString(out, lines)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"crypto/ecdsa"
 	"crypto/tls"
 	"crypto/x509"
 	"net"
@@ -19,6 +20,7 @@ type Serving struct {
 	mu        sync.Mutex
 	names     []string
 	addresses []net.IP
+	key       *ecdsa.PrivateKey
 	current   *tls.Certificate
 }
 
@@ -35,6 +37,24 @@ func (a *Authority) NewServing(hosts []string) *Serving {
 	return s
 }
 
+// KeepKey makes every certificate use the key in a file, so that clients can pin it. It replaces
+// one that is missing or damaged. After an error the key is one that lasts until the process ends.
+func (s *Serving) KeepKey(path string) (*ecdsa.PrivateKey, error) {
+	key, err := readKey(path)
+	if err != nil {
+		if key, err = createKey(path); err != nil {
+			return nil, err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.key, s.current = key, nil
+	return key, nil
+}
+
+// ReadServingKey reads the file that KeepKey wrote.
+func ReadServingKey(path string) (*ecdsa.PrivateKey, error) { return readKey(path) }
+
 // maxAddresses bounds the certificate on a host that answers for a whole range, as for 127.0.0.0/8.
 const maxAddresses = 64
 
@@ -48,17 +68,20 @@ func (s *Serving) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, 
 	if s.current != nil && time.Until(s.current.Leaf.NotAfter) > servingLifetime/2 {
 		return s.current, nil
 	}
-	key, err := newKey()
-	if err != nil {
-		return nil, err
+	if s.key == nil {
+		key, err := newKey()
+		if err != nil {
+			return nil, err
+		}
+		s.key = key
 	}
 	template := leafTemplate(x509.ExtKeyUsageServerAuth, servingLifetime)
 	template.Subject.CommonName, template.DNSNames, template.IPAddresses = "mini", s.names, s.addresses
-	leaf, err := sign(template, &key.PublicKey, s.authority.Pair)
+	leaf, err := sign(template, &s.key.PublicKey, s.authority.Pair)
 	if err != nil {
 		return nil, err
 	}
 	// The authority goes along for agents that know only its hash.
-	s.current = &tls.Certificate{Certificate: [][]byte{leaf.Raw, s.authority.Certificate.Raw}, PrivateKey: key, Leaf: leaf}
+	s.current = &tls.Certificate{Certificate: [][]byte{leaf.Raw, s.authority.Certificate.Raw}, PrivateKey: s.key, Leaf: leaf}
 	return s.current, nil
 }

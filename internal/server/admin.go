@@ -27,6 +27,8 @@ type Admin struct {
 	client.Interface
 	// AuthorityHash is what a token has to carry.
 	AuthorityHash string
+
+	dataDir string
 }
 
 // ConnectAdmin reads the credentials, and makes no request yet.
@@ -42,7 +44,7 @@ func ConnectAdmin(dataDir string) (*Admin, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w: restart the server to have it written again", adminKubeconfig, err)
 	}
-	return &Admin{remote.New(access.Host, &http.Transport{TLSClientConfig: access.TLS}), join.HashAuthority(access.Authority)}, nil
+	return &Admin{remote.New(access.Host, &http.Transport{TLSClientConfig: access.TLS}), join.HashAuthority(access.Authority), dataDir}, nil
 }
 
 // URL gives the address at which the server tells the cluster to find it.
