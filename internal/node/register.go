@@ -117,7 +117,7 @@ func (a *Agent) startNetwork(node *corev1.Node) error {
 	if err != nil {
 		return fmt.Errorf("read spec.podCIDR: %w", err)
 	}
-	config := podnet.Config{NodeCIDR: podRange, ClusterCIDR: a.config.ClusterCIDR, StateDir: a.dir("network"), Log: a.config.Log}
+	config := podnet.Config{NodeCIDR: podRange, ClusterCIDR: a.config.ClusterCIDR, ServiceCIDR: a.config.ServiceCIDR, StateDir: a.dir("network"), Log: a.config.Log}
 	if a.config.PodMTU != nil {
 		if config.MTU, err = a.config.PodMTU(a.address.Load().Addr); err != nil {
 			return err
