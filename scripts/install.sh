@@ -71,9 +71,9 @@ find_architecture() {
 fetch() {
 	if [ "$pin" ]; then
 		# The pin takes the place of an authority. Like the agent, this goes past any proxy.
-		curl -sSfk --noproxy '*' --pinnedpubkey "$pin" --connect-timeout 30 --speed-time 60 -o "$work/$1" "$source/$1"
+		curl -gsSfk --noproxy '*' --pinnedpubkey "$pin" --connect-timeout 30 --speed-time 60 -o "$work/$1" "$source/$1"
 	elif has curl; then
-		curl -sSfL --retry 2 --connect-timeout 30 --speed-time 60 -o "$work/$1" --url "$source/$1"
+		curl -gsSfL --retry 2 --connect-timeout 30 --speed-time 60 -o "$work/$1" --url "$source/$1"
 	elif has wget; then
 		wget -q -t 3 -O "$work/$1" -- "$source/$1"
 	else
@@ -213,7 +213,9 @@ write_service() {
 	as_root systemctl enable --quiet "$service"
 }
 
-property() { systemctl show --property "$1" --value "$service"; }
+property() { as_root systemctl show --property "$1" --value "$service"; }
+
+is_active() { [ "$(property ActiveState)" = active ]; }
 
 is_ready() { as_root env MINI_DATA_DIR="$data_dir" MINI_CONFIG="$config" "$binary" status >"$work/status" 2>&1; }
 
@@ -223,7 +225,7 @@ start() {
 	say "waiting for $service.service"
 	# Counted, because a board without a clock may leap years meanwhile.
 	waited=0
-	until is_ready && systemctl is-active --quiet "$service"; do
+	until is_ready && is_active; do
 		if [ $((waited += 1)) -gt "$timeout" ] || [ "$(property ActiveState)" = failed ] || [ "$(property NRestarts)" -ge 3 ]; then
 			{
 				cat "$work/status"
@@ -239,18 +241,18 @@ start() {
 find_store() {
 	store=$(as_root find "/proc/$(property MainPID)/fd" -type l -exec readlink {} \; 2>/dev/null | grep -m 1 '/server/db/state\.db$') ||
 		store=${data_dir:-/var/lib/mini}/server/db/state.db
-	store=${store%/*}
+	store=$(as_root readlink -m "${store%/*}")
 }
 
 # keep_old stops the service, which leaves its containers running, and sets aside what roll_back needs.
 keep_old() {
 	! is_ready || was_ready=yes
 	find_store
-	as_root ln -f "$binary" "$bin_dir/.mini.old"
+	if [ "$replaced" ]; then as_root install -m 755 "$running" "$bin_dir/.mini.old"; else as_root ln -f "$binary" "$bin_dir/.mini.old"; fi
 	undo=start
 	as_root systemctl stop "$service"
 	as_root rm -rf "$store.old"
-	if [ "$staged" ] && as_root test -d "$store"; then
+	if [ "$staged$replaced" ] && as_root test -d "$store"; then
 		as_root cp -a "$store" "$store.old" || die "cannot copy $store aside: free some space; nothing was changed"
 		as_root sync -f "$store.old"
 	fi
@@ -263,10 +265,10 @@ roll_back() {
 		as_root systemctl stop "$service"
 		if as_root test -d "$store.old"; then
 			as_root rm -rf "$store.failed"
-			as_root mv "$store" "$store.failed"
-			as_root mv "$store.old" "$store"
+			as_root mv -T "$store" "$store.failed"
+			as_root mv -T "$store.old" "$store" || { say "the earlier store could not be put back, and is in $store.old" >&2 && store=; }
 		fi
-		[ -z "$staged" ] || as_root mv -f "$bin_dir/.mini.old" "$binary"
+		[ -z "$staged$replaced" ] || as_root mv -f "$bin_dir/.mini.old" "$binary"
 		cp "$work/unit.old" "$work/unit"
 		cp "$work/env.old" "$work/env"
 		write_service
@@ -286,9 +288,10 @@ finish() {
 
 run_service() {
 	if [ -f "$work/unit.old" ] && [ -x "$binary" ]; then
-		# With INSTALL_MINI_SKIP_DOWNLOAD the binary may be newer than the running one.
-		if [ -z "$staged" ] && cmp -s "$work/unit" "$work/unit.old" && cmp -s "$work/env" "$work/env.old" &&
-			as_root cmp -s "$binary" "/proc/$(property MainPID)/exe" && is_ready; then
+		# The binary may have been replaced already, as by `make install`. The old one is then the one that runs.
+		running=/proc/$(property MainPID)/exe replaced=
+		! is_active || as_root cmp -s "$binary" "$running" || replaced=yes
+		if [ -z "$staged$replaced" ] && cmp -s "$work/unit" "$work/unit.old" && cmp -s "$work/env" "$work/env.old" && is_active && is_ready; then
 			say "$service.service is Ready, and there is nothing to change"
 			return
 		fi
@@ -300,7 +303,7 @@ run_service() {
 	write_service
 	if ! start; then
 		# A node that was not Ready before, say with its server away, proves nothing against the new one.
-		[ "$was_ready" ] || ! systemctl is-active --quiet "$service" || undo=
+		[ "$was_ready" ] || ! is_active || undo=
 		die "$service.service did not become Ready: see above, and 'sudo mini check'"
 	fi
 	undo=
