@@ -160,7 +160,7 @@ func TestEveryRouteAsStrangerAsNobodyAndAsAnotherNode(t *testing.T) {
 		open := strings.HasSuffix(path, "z") || path == "/version"
 		issuers := strings.Contains(path, "openid")
 		a.with("X-Group: none")("GET", path, "").is(map[bool]int{true: 200, false: 401}[open])
-		a.user("nobody")("GET", path, "").is(map[bool]int{true: 403, false: 200}[issuers])
+		a.user("nobody")("GET", path, "").is(map[bool]int{true: 403, false: 200}[issuers || path == "/metrics"])
 	}
 }
 

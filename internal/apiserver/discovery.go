@@ -201,7 +201,7 @@ func (s *server) groupVersions() map[string]schema.GroupVersion {
 
 func (s *server) rootPaths(w http.ResponseWriter, _ *http.Request) error {
 	paths := []string{
-		"/.well-known/openid-configuration", "/api", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", token.KeySetPath, "/readyz", "/version",
+		"/.well-known/openid-configuration", "/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", token.KeySetPath, "/readyz", "/version",
 	}
 	for path := range s.groupVersions() {
 		paths = append(paths, "/"+path)

@@ -16,6 +16,7 @@ import (
 	"mini/internal/auth"
 	"mini/internal/auth/token"
 	"mini/internal/kinds"
+	"mini/internal/metrics"
 	"mini/internal/reconcile"
 	"mini/internal/registry"
 )
@@ -36,13 +37,16 @@ type Config struct {
 	Nodes         Nodes
 	// Loops gives the state of the control plane, for /readyz.
 	Loops func() []reconcile.Status
-	Log   logrus.FieldLogger
+	// Metrics, if set, adds to /metrics.
+	Metrics func(*metrics.Page)
+	Log     logrus.FieldLogger
 }
 
 type server struct {
 	Config
-	faults  *reconcile.Health
-	reviews []*kinds.Kind
+	faults   *reconcile.Health
+	reviews  []*kinds.Kind
+	requests metrics.Requests
 }
 
 // handler answers a request, or gives the error to answer it with.
@@ -57,23 +61,24 @@ func New(config Config) http.Handler {
 	router.Handle("/version{slash:/?}", s.serve(readOnly(serveVersion)))
 
 	for path, h := range map[string]handler{
-		"/":                                           s.rootPaths,
-		"/api{slash:/?}":                              s.legacyVersions,
-		"/api/{version}{slash:/?}":                    s.resourceList,
-		"/apis{slash:/?}":                             s.groupList,
-		"/apis/{group}{slash:/?}":                     s.group,
-		"/apis/{group}/{version}{slash:/?}":           s.resourceList,
-		"/openapi/v2":                                 s.openAPIV2,
-		"/openapi/v3{slash:/?}":                       s.openAPIIndex,
-		"/openapi/v3/api/{version}":                   s.openAPIV3,
-		"/openapi/v3/apis/{group}/{version}":          s.openAPIV3,
+		"/":                                  s.rootPaths,
+		"/api{slash:/?}":                     s.legacyVersions,
+		"/api/{version}{slash:/?}":           s.resourceList,
+		"/apis{slash:/?}":                    s.groupList,
+		"/apis/{group}{slash:/?}":            s.group,
+		"/apis/{group}/{version}{slash:/?}":  s.resourceList,
+		"/metrics":                           s.metrics,
+		"/openapi/v2":                        s.openAPIV2,
+		"/openapi/v3{slash:/?}":              s.openAPIIndex,
+		"/openapi/v3/api/{version}":          s.openAPIV3,
+		"/openapi/v3/apis/{group}/{version}": s.openAPIV3,
 		"/.well-known/openid-configuration{slash:/?}": openIDConfiguration,
 		token.KeySetPath + "{slash:/?}":               s.keySet,
 	} {
 		router.Handle(path, s.serve(s.guard(readOnly(h))))
 	}
 	router.NotFoundHandler = s.serve(s.guard(s.resource))
-	return router
+	return s.counted(router)
 }
 
 // serve turns errors and panics into a Status.

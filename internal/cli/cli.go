@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"mini/internal/agent"
@@ -36,7 +37,7 @@ func Main(args []string) int {
 	if err == nil {
 		return 0
 	}
-	printFailure(cmd, err)
+	say(cmd, logrus.FatalLevel, blameFile(cmd, err))
 	if errors.Is(err, agent.ErrDeleted) {
 		return exitDeleted
 	}
@@ -55,7 +56,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(maintenanceCommands()...)
-	root.AddCommand(newStatusCommand())
+	root.AddCommand(newStatusCommand(), newCheckCommand(), newKubeconfigCommand(), newCertificateCommand())
+	root.PersistentFlags().StringP("config", "c", "", "file of settings, read with the files in FILE.d (default "+defaultConfig+")")
 	root.AddCommand(newServerCommand(), newAgentCommand(), newTokenCommand(), newKubectlCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",

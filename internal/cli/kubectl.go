@@ -22,18 +22,26 @@ func newKubectlCommand() *cobra.Command {
 		Use:                "kubectl",
 		Short:              "Run the built-in kubectl",
 		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			program, err := findKubectl()
-			if err != nil {
-				return err
-			}
-			if err := chooseKubeconfig(args, cmd.ErrOrStderr()); err != nil {
-				return err
-			}
-			err = syscall.Exec(program, append([]string{"kubectl"}, args...), os.Environ())
-			return fmt.Errorf("run %s: %w (XDG_CACHE_HOME chooses another folder)", program, err)
+		RunE:               becomeKubectl,
+		// kubectl answers the shell in the same form as mini does.
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, partial string) ([]string, cobra.ShellCompDirective) {
+			cobra.CompErrorln(becomeKubectl(cmd, slices.Concat([]string{cobra.ShellCompRequestCmd}, args, []string{partial})).Error())
+			return nil, cobra.ShellCompDirectiveError
 		},
 	}
+}
+
+// becomeKubectl returns only if it fails.
+func becomeKubectl(cmd *cobra.Command, args []string) error {
+	program, err := findKubectl()
+	if err != nil {
+		return err
+	}
+	if err := chooseKubeconfig(args, cmd.ErrOrStderr()); err != nil {
+		return err
+	}
+	err = syscall.Exec(program, append([]string{"kubectl"}, args...), os.Environ())
+	return fmt.Errorf("run %s: %w (XDG_CACHE_HOME chooses another folder)", program, err)
 }
 
 // findKubectl unpacks the built-in kubectl. A plain `go build` has none, and uses one on PATH.
@@ -80,7 +88,7 @@ func chooseKubeconfig(args []string, warnings io.Writer) error {
 	}
 	home, _ := os.UserHomeDir()
 	if _, own := os.Stat(filepath.Join(home, ".kube", "config")); own != nil && errors.Is(err, fs.ErrPermission) {
-		fmt.Fprintf(warnings, "mini: only root may read %s: use sudo, or copy it to ~/.kube/config\n", defaultKubeconfig)
+		fmt.Fprintf(warnings, "mini: only root may read %s: run 'sudo mini kubeconfig' once to get your own\n", defaultKubeconfig)
 	}
 	return nil
 }

@@ -49,13 +49,13 @@ func newLogger(debug bool) *logrus.Logger {
 	return log
 }
 
-// printFailure gives the reason why a command ends as one line, in the format of its log.
-func printFailure(cmd *cobra.Command, err error) {
-	line := plain(strings.Join(strings.Fields(err.Error()), " "))
+// say prints one line, in the format of the command's log.
+func say(cmd *cobra.Command, level logrus.Level, text string) {
+	line := plain(strings.Join(strings.Fields(text), " "))
 	if format := cmd.Flags().Lookup("log-format"); format != nil && format.Value.String() == "json" {
 		log := logrus.New()
 		log.SetFormatter(jsonFormat())
-		log.Log(logrus.FatalLevel, line)
+		log.Log(level, line)
 		return
 	}
 	fmt.Fprintln(os.Stderr, "mini:", line)

@@ -24,7 +24,7 @@ func addNodeFlags(flags *pflag.FlagSet, config *agent.NodeConfig) (finish func()
 	flags.Var(parsed(&config.ExternalIP, "ip", "", parseIPv4), "node-external-ip", "address at which other nodes reach this one, if it is not --node-ip")
 	flags.StringVar(&config.Interface, "node-iface", "", "link for this node's address and for traffic between nodes (alias --flannel-iface)")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		return pflag.NormalizedName(strings.Replace(name, "flannel-iface", "node-iface", 1))
+		return pflag.NormalizedName(canonicalFlag(name))
 	})
 	flags.StringSliceVar(&config.DNSForwards, "dns-forward", nil, "resolver for a zone, as ZONE=IP[:PORT]")
 	flags.IntVar(&config.MaxPods, "max-pods", 110, "most pods that this node runs")

@@ -12,8 +12,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"mini/internal/join"
 	"mini/internal/network"
 	"mini/internal/podstate"
 	"mini/internal/sdnotify"
@@ -28,7 +30,6 @@ const (
 func newServerCommand() *cobra.Command {
 	config := server.Config{KubeconfigMode: 0o600}
 	cluster := &config.Cluster
-	cluster.ClusterCIDR, cluster.ServiceCIDR = netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")
 	cmd := &cobra.Command{
 		Use:     "server",
 		Short:   "Run the control plane, and a node on this machine",
@@ -39,19 +40,14 @@ func newServerCommand() *cobra.Command {
 	flags.StringVarP(&config.DataDir, "data-dir", "d", defaultDataDir, "folder for all state")
 	flags.StringVarP(&config.Kubeconfig, "write-kubeconfig", "o", defaultKubeconfig, "where to write the administrator's kubeconfig")
 	flags.Var(parsed(&config.KubeconfigMode, "mode", "600", parseMode), "write-kubeconfig-mode", "permissions of that file, in octal")
-	flags.Uint16Var(&config.Port, "https-listen-port", 6443, "port of the API")
-	flags.Var(parsed(&config.BindAddress, "ip", "", netip.ParseAddr), "bind-address", "address of the API (default all of this machine's)")
+	addHostFlags(flags, &config)
 	flags.StringSliceVar(&config.TLSNames, "tls-san", nil, "further host names or addresses for the API's certificate")
 	flags.Var(parsed(&config.AdvertiseAddress, "ip", "", parseIPv4), "advertise-address", "address at which pods and agents reach the API (default the node's)")
-	flags.Var(parsed(&cluster.ClusterCIDR, "cidr", cluster.ClusterCIDR.String(), parseRange), "cluster-cidr", "addresses for pods; each node gets a /24")
-	flags.Var(parsed(&cluster.ServiceCIDR, "cidr", cluster.ServiceCIDR.String(), parseRange), "service-cidr", "addresses for Services")
 	flags.Var(parsed(&cluster.ClusterDNS, "ip", "", parseIPv4), "cluster-dns", "address of the cluster's DNS (default the tenth of --service-cidr)")
-	flags.StringVar(&cluster.Overlay, "overlay", string(network.VXLAN), "how pod traffic goes between nodes: vxlan, or direct on one LAN")
 	flags.Var(parsed(&config.Failover, "duration", "5m", podstate.ParseFailover), "failover-after", "how long pods stay on a node that is not Ready, or never")
 	flags.BoolVar(&config.EncryptSecrets, "secrets-encryption", true, "encrypt Secrets in the store")
 	addSnapshotFlags(flags, &config.Snapshots)
 	readToken := addTokenFlags(flags, "secret with which agents join (default a random one)")
-	flags.BoolVar(&config.DisableAgent, "disable-agent", false, "run no pods on this machine")
 	logger := addLogFlags(flags)
 	finishNode := addNodeFlags(flags, &config.Node)
 
@@ -62,16 +58,32 @@ func newServerCommand() *cobra.Command {
 		}
 		// What is given to the server holds for every node.
 		cluster.DNSForwards, config.Node.DNSForwards = config.Node.DNSForwards, nil
-		if !cluster.ClusterDNS.IsValid() {
-			tenth := cluster.ServiceCIDR.Addr().As4()
-			tenth[3] = 10
-			cluster.ClusterDNS = netip.AddrFrom4(tenth)
-		}
+		defaultDNS(cluster)
 		config.Manager = sdnotify.Take()
 		defer config.Manager.Close()
 		return server.Run(cmd.Context(), config, logger())
 	}
 	return cmd
+}
+
+// addHostFlags declares those of a server's flags that `mini check` needs too.
+func addHostFlags(flags *pflag.FlagSet, config *server.Config) {
+	cluster := &config.Cluster
+	cluster.ClusterCIDR, cluster.ServiceCIDR = netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")
+	flags.Uint16Var(&config.Port, "https-listen-port", 6443, "port of the API")
+	flags.Var(parsed(&config.BindAddress, "ip", "", parseIP), "bind-address", "address of the API (default all of this machine's)")
+	flags.Var(parsed(&cluster.ClusterCIDR, "cidr", cluster.ClusterCIDR.String(), parseRange), "cluster-cidr", "addresses for pods; each node gets a /24")
+	flags.Var(parsed(&cluster.ServiceCIDR, "cidr", cluster.ServiceCIDR.String(), parseRange), "service-cidr", "addresses for Services")
+	flags.StringVar(&cluster.Overlay, "overlay", string(network.VXLAN), "how pod traffic goes between nodes: vxlan, or direct on one LAN")
+	flags.BoolVar(&config.DisableAgent, "disable-agent", false, "run no pods on this machine")
+}
+
+func defaultDNS(cluster *join.Settings) {
+	if !cluster.ClusterDNS.IsValid() {
+		tenth := cluster.ServiceCIDR.Addr().As4()
+		tenth[3] = 10
+		cluster.ClusterDNS = netip.AddrFrom4(tenth)
+	}
 }
 
 func checkServer(config *server.Config) error {
@@ -95,11 +107,19 @@ func checkServer(config *server.Config) error {
 }
 
 func parseMode(text string) (fs.FileMode, error) {
-	mode, err := strconv.ParseUint(text, 8, 9)
+	mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
 	if err != nil {
 		return 0, errors.New("want octal permissions, such as 644")
 	}
 	return fs.FileMode(mode), nil
+}
+
+func parseIP(text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		return address, errors.New("want an IP address")
+	}
+	return address, nil
 }
 
 func parseRange(text string) (netip.Prefix, error) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mini/internal/status"
+	"mini/internal/testenv/sandbox"
 	"mini/internal/testenv/site"
 )
 
@@ -111,4 +112,62 @@ func TestAServiceManagerAndStatusFollowServerAndAgent(t *testing.T) {
 	fromAgent("READY=1")
 	fromAgent("WATCHDOG=1")
 	c.awaitProblem(agent, "connection refused")
+}
+
+func TestDayTwoCommandsWorkOnARunningCluster(t *testing.T) {
+	c := newCluster(t)
+	home := filepath.Dir(c.DataDir)
+	config := filepath.Join(home, "config.yaml")
+	must(t, os.WriteFile(config, []byte("\ufeffwrite-kubeconfig-mode: 0640\r\nnode-label: site=shed # where\r\ncluster-cidr: 10.52.0.0/16\r\n"), 0o600))
+	c.Args = append(c.Args, "--config", config)
+	c.start()
+	agent := c.addAgent()
+	c.eventually("shed", c.field("node "+c.Name, ".metadata.labels.site"))
+	run := func(m *site.Mini, args ...string) string {
+		t.Helper()
+		cmd := m.Command(t.Context(), binary, args...)
+		cmd.Env = append(os.Environ(), "HOME="+home, "XDG_CACHE_HOME="+sandbox.Scratch(), "MINI_DATA_DIR="+m.DataDir, "SUDO_USER=", "KUBECONFIG=")
+		output, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("mini %v: %v: %s", args, err, output)
+		}
+		return string(output)
+	}
+	contains(t, run(c.Mini, "check"), "TCP 6443 is mini's", "10.52.0.0/16")
+	contains(t, run(agent, "check-config", "-o", "json"), `"ok": true`, "10.52.0.0/16")
+
+	run(c.Mini, "kubeconfig", "--server", c.Address)
+	contains(t, run(agent, "kubectl", "--kubeconfig", filepath.Join(home, ".kube", "config"), "get", "nodes"), agent.Name)
+	contains(t, run(agent, "__complete", "kubectl", "--kubeconfig", filepath.Join(home, ".kube", "config"), "get", "node", ""), agent.Name)
+
+	read := func(m *site.Mini, name string) string {
+		content, err := os.ReadFile(filepath.Join(m.DataDir, name))
+		must(t, err)
+		return string(content)
+	}
+	for m, leaf := range map[*site.Mini]string{c.Mini: "server/tls/client-admin.crt", agent: "agent/tls/client-node.crt"} {
+		authority := filepath.Join(filepath.Dir(leaf), "server-ca.crt")
+		oldLeaf, oldAuthority := read(m, leaf), read(m, authority)
+		contains(t, run(m, "certificate", "rotate"), "have been renewed")
+		same(t, read(m, leaf) != oldLeaf && read(m, authority) == oldAuthority, true)
+		contains(t, run(m, "certificate", "check", "-o", "json"), leaf)
+		c.awaitProblem(m, "")
+	}
+	info, err := os.Stat(c.Kubeconfig)
+	must(t, err)
+	same(t, info.Mode().Perm(), 0o640)
+
+	same(t, agent.Signal(syscall.SIGTERM), 0)
+	old := read(agent, "agent/tls/client-node.crt")
+	contains(t, run(agent, "certificate", "rotate"), "when mini starts")
+	launch(t, agent)
+	c.awaitProblem(agent, "")
+	same(t, read(agent, "agent/tls/client-node.crt") != old, true)
+
+	c.refused("", "get --raw /api/v1/made-up")
+	page := c.kubectl("get --raw /metrics")
+	contains(t, page, `apiserver_storage_objects{resource="nodes"} 2`, `mini_loop_running{loop="scheduler"} 1`, "process_resident_memory_bytes ",
+		`apiserver_request_total{verb="LIST",group="",resource="nodes",subresource="",code="200"}`, `{certificate="serving"}`, "mini_store_commits_total ")
+	same(t, strings.Contains(page, "made-up"), false)
+	contains(t, c.refused("", "get --raw /metrics --as nobody"), "Forbidden")
 }

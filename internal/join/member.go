@@ -68,14 +68,24 @@ func Open(dir, name, server string, log logrus.FieldLogger) (m *Member, err erro
 	// The rest can be had again by the holder of the key, so what is damaged counts as missing.
 	certificate, certificateErr := pki.ReadCertificate(filepath.Join(dir, certificateFile))
 	authority, authorityErr := pki.ReadCertificate(filepath.Join(dir, authorityFile))
-	settings, settingsErr := os.ReadFile(filepath.Join(dir, settingsFile))
-	if errors.Join(certificateErr, authorityErr, settingsErr) == nil && json.Unmarshal(settings, &m.settings) == nil &&
+	var settingsErr error
+	m.settings, settingsErr = SavedSettings(dir)
+	if errors.Join(certificateErr, authorityErr, settingsErr) == nil &&
 		certificate.Subject.CommonName == auth.NodeUserPrefix+name && m.key.PublicKey.Equal(certificate.PublicKey) {
 		m.certificate, m.authority = certificate, authority
 	} else if certificateErr == nil && certificate.Subject.CommonName != auth.NodeUserPrefix+name {
 		m.formerName = strings.TrimPrefix(certificate.Subject.CommonName, auth.NodeUserPrefix)
 	}
 	return m, nil
+}
+
+// SavedSettings are those that a server last gave the node with this folder.
+func SavedSettings(dir string) (settings Settings, err error) {
+	content, err := os.ReadFile(filepath.Join(dir, settingsFile))
+	if err == nil {
+		err = json.Unmarshal(content, &settings)
+	}
+	return settings, err
 }
 
 // Revoked reports whether the server's last word was that this machine is no longer a node.

@@ -9,11 +9,11 @@ import (
 	"time"
 )
 
-// Leaf gives the certificate in use, or nil if no client has asked for one since the last Renew.
+// Leaf gives the certificate in use, or nil if the next connection will get a new one.
 func (s *Serving) Leaf() *x509.Certificate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.current == nil {
+	if s.current == nil || time.Until(s.current.Leaf.NotAfter) <= servingLifetime/2 {
 		return nil
 	}
 	return s.current.Leaf

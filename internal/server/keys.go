@@ -64,6 +64,18 @@ func (k *keys) loadAdmin(dir *datadir.Dir) (pki.Pair, error) {
 	return k.clientCA.LoadClient(dir.Join("server", "tls"), adminName, "system:admin", auth.GroupMasters)
 }
 
+// AdminKubeconfig reads the administrator's kubeconfig from a server's data directory.
+func AdminKubeconfig(dataDir string) ([]byte, error) {
+	content, err := os.ReadFile(filepath.Join(dataDir, adminKubeconfig))
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		return nil, fmt.Errorf("%w: use sudo", err)
+	case errors.Is(err, os.ErrNotExist):
+		return nil, fmt.Errorf("no server has run on %s: run this on the server, with the same --data-dir", dataDir)
+	}
+	return content, err
+}
+
 // DropAdmin makes the next start give the administrator a new key and certificate.
 func DropAdmin(dir *datadir.Dir) error { return pki.DropClient(dir.Join("server", "tls"), adminName) }
 

@@ -157,7 +157,7 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	s.Manager.Ready(func() { s.probe(loops) })
 	defer s.Manager.Stopping()
 	return serve(ctx, listener, s.keys, s.log, s.withDownloads(s.gate.Before(apiserver.New(apiserver.Config{
-		Registry: s.objects, Nodes: s.nodes, Loops: loops.Statuses, Log: s.log,
+		Registry: s.objects, Nodes: s.nodes, Loops: loops.Statuses, Metrics: s.metrics(loops), Log: s.log,
 		Authenticator: s.access.authenticator, Authorizer: s.access.authorizer, Tokens: s.access.tokens,
 	}))))
 }

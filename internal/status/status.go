@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -43,6 +44,7 @@ type Report struct {
 	NodeName     string        `json:"nodeName,omitempty"`
 	Server       *Link         `json:"server,omitempty"`
 	Store        *Store        `json:"store,omitempty"`
+	Network      *Network      `json:"network,omitempty"`
 	Nodes        []Node        `json:"nodes"`
 	Loops        []Loop        `json:"loops"`
 	Certificates []Certificate `json:"certificates"`
@@ -58,6 +60,23 @@ type Link struct {
 // Store is a server's file of objects.
 type Store struct {
 	Bytes int64 `json:"bytes"`
+}
+
+// ReadStore gives nil for a data directory without a store.
+func ReadStore(dataDir string) *Store {
+	info, err := os.Stat(filepath.Join(dataDir, "server", "db", "state.db"))
+	if err != nil {
+		return nil
+	}
+	return &Store{Bytes: info.Size()}
+}
+
+// Network is the settings with which a server runs.
+type Network struct {
+	ClusterCIDR netip.Prefix `json:"clusterCIDR"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
+	Overlay     string       `json:"overlay"`
+	APIPort     uint16       `json:"apiPort"`
 }
 
 // Node is a Node in short.
@@ -83,8 +102,8 @@ type Loop struct {
 // New gives what a data directory alone can tell.
 func New(dataDir string) *Report {
 	r := &Report{DataDir: dataDir, Problems: []string{}, Nodes: []Node{}, Loops: []Loop{}, Certificates: ReadCertificates(dataDir)}
-	if info, err := os.Stat(filepath.Join(dataDir, "server", "db", "state.db")); err == nil {
-		r.Role, r.Store = Server, &Store{Bytes: info.Size()}
+	if r.Store = ReadStore(dataDir); r.Store != nil {
+		r.Role = Server
 	} else if _, err := os.Stat(filepath.Join(dataDir, "agent", "tls")); err == nil {
 		r.Role = Agent
 	}
