@@ -117,4 +117,5 @@ func NewNode(dir *datadir.Dir, n NodeConfig, cluster Cluster, log logrus.FieldLo
 func (n *Node) Start(ctx context.Context, loops *reconcile.Supervisor, commands *http.ServeMux) {
 	network.Start(ctx, loops, n.network)
 	n.Agent.Start(ctx, loops)
+	node.ServeImages(commands, n.Images())
 }

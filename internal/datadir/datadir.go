@@ -23,7 +23,7 @@ type Dir struct {
 // ErrInUse means that another process holds the directory.
 var ErrInUse = errors.New("is in use by another mini")
 
-// Open creates the directory if need be, and locks it.
+// Open creates the directory if need be, and locks it. It completes a Replacement that was cut short.
 func Open(path string) (*Dir, error) {
 	d, err := open(path)
 	switch {
@@ -74,7 +74,12 @@ func open(path string) (*Dir, error) {
 		_ = lock.Close()
 		return nil, err
 	}
-	return &Dir{Path: path, lock: lock}, nil
+	d := &Dir{Path: path, lock: lock}
+	if _, err := d.finishReplacement(); err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
+	return d, nil
 }
 
 // Join gives a path inside the directory.

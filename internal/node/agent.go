@@ -65,6 +65,8 @@ type Agent struct {
 	// network is nil until the Node has a pod range.
 	network  atomic.Pointer[podnet.Network]
 	imported atomic.Bool
+	// imageUse is shared while a container is made from an image, and exclusive while one is removed.
+	imageUse sync.RWMutex
 	// podsKnown is closed once the pods have been listed. Until then none is taken for an orphan.
 	podsKnown chan struct{}
 	// registered is the UID of the Node, once this agent has seen or made it.

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -63,7 +64,10 @@ func (w *worker) startContainer(ctx context.Context, order lifecycle.Start, img 
 		return
 	}
 	spec.Attempt, spec.Origin.BackOff = w.state.Container(c.Name).NextAttempt(), order.BackOff
-	started, err := w.agent.runtime.Start(ctx, w.sandbox, spec)
+	started, err := w.agent.startFrom(ctx, img, w.sandbox, spec)
+	if errors.Is(err, image.ErrNotFound) {
+		work.image = nil // removed since it was looked up
+	}
 	if ctx.Err() != nil {
 		return // the agent is stopping, and the next one will find the container
 	}

@@ -99,9 +99,20 @@ func (c *Collection) wrap(key string, revision int64, p payload) []byte {
 	return record
 }
 
-func (c *Collection) unwrap(key string, record []byte) (p payload, revision int64, err error) {
+// ErrDamaged means that what is stored is not what was written.
+var ErrDamaged = errors.New("damaged")
+
+// CheckRecord verifies a record's checksum, which needs no key, and gives its revision.
+func CheckRecord(key string, record []byte) (revision int64, err error) {
 	if len(record) < headerBytes || binary.BigEndian.Uint32(record[checksumOffset:]) != checksum(key, record) {
-		return p, 0, errors.New("it is damaged: its checksum is wrong")
+		return 0, fmt.Errorf("it is %w: its checksum is wrong", ErrDamaged)
+	}
+	return int64(binary.BigEndian.Uint64(record[2:])), nil
+}
+
+func (c *Collection) unwrap(key string, record []byte) (p payload, revision int64, err error) {
+	if revision, err = CheckRecord(key, record); err != nil {
+		return p, 0, err
 	}
 	p = payload{encoding: record[0], data: record[headerBytes:]}
 	switch {
@@ -115,7 +126,7 @@ func (c *Collection) unwrap(key string, record []byte) (p payload, revision int6
 			err = ErrWrongKey
 		}
 	}
-	return p, int64(binary.BigEndian.Uint64(record[2:])), err
+	return p, revision, err
 }
 
 // NewCipher gives a Collection's Cipher for a key of 32 bytes.

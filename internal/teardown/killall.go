@@ -3,6 +3,7 @@
 package teardown
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ const (
 // Target says which node is meant.
 type Target struct {
 	DataDir string
-	// Chosen is false if DataDir is only the default, or the config file's. The directory that
+	// Chosen is false if DataDir is only the default, or the usual config file's. The directory that
 	// an installed service was given then goes before it.
 	Chosen bool
 	// Default is the directory of a mini that is told none.
@@ -51,6 +52,10 @@ func (t Target) find(ctx context.Context) (*node, error) {
 		return nil, errors.New("--data-dir is empty")
 	}
 	installed := installedUnits("/")
+	for i, u := range installed {
+		// A config file of the service's own may name the directory.
+		installed[i].dataDir = cmp.Or(dataDirOf(mainPID(ctx, u.name)), u.dataDir)
+	}
 	path, err := datadir.Resolve(t.choose(installed))
 	if err != nil {
 		return nil, err

@@ -79,6 +79,19 @@ func processesOf(dataDir, runDir string) (folders []string) {
 	return folders
 }
 
+// dataDirOf is empty unless the process is a mini that runs a node.
+func dataDirOf(pid int) string {
+	runDirs, _ := filepath.Glob(datadir.RunRoot + "/*")
+	for _, runDir := range runDirs {
+		if dataDir := readRecord(runDir).DataDir; dataDir != "" && pid != 0 {
+			if holder, _ := datadir.Holder(dataDir); holder == pid {
+				return dataDir
+			}
+		}
+	}
+	return ""
+}
+
 // otherProcesses is processesOf for all other nodes of the machine.
 func (n *node) otherProcesses() (folders []string) {
 	runDirs, _ := filepath.Glob(datadir.RunRoot + "/*")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,8 +27,9 @@ type ImportResult struct {
 // pendingArchive is an archive whose layers are staged.
 type pendingArchive struct {
 	result *ImportResult
-	stamp  string
-	images []stagedImage
+	// path is what is read. A stream's copy has no stamp, and is not remembered.
+	path, stamp string
+	images      []stagedImage
 }
 
 type stagedImage struct {
@@ -80,7 +82,7 @@ func (s *Store) Import(ctx context.Context, files ...string) ([]ImportResult, er
 		} else if known.Stamp == stamp {
 			result.Names, result.Unchanged = known.Names, true
 		} else {
-			pending = append(pending, &pendingArchive{result: result, stamp: stamp})
+			pending = append(pending, &pendingArchive{result: result, path: file, stamp: stamp})
 		}
 	}
 	if len(pending) > 0 {
@@ -89,6 +91,31 @@ func (s *Store) Import(ctx context.Context, files ...string) ([]ImportResult, er
 		}
 	}
 	return results, nil
+}
+
+// ImportStream imports one archive, which needs its unpacked size free. An image in it that has a
+// tag but no name is called after file. Names may come with an error, for the archive's others.
+func (s *Store) ImportStream(ctx context.Context, file string, stream io.Reader) (names []string, err error) {
+	spool, err := os.CreateTemp(s.path(stagingDir), "")
+	if err != nil {
+		return nil, fmt.Errorf("import %s: %w", file, err)
+	}
+	defer os.Remove(spool.Name())
+	plain, _, err := decompress(cancellable{ctx, stream})
+	if err == nil {
+		_, err = io.Copy(spool, plain)
+		_ = plain.Close()
+	}
+	if err = errors.Join(err, spool.Close()); err != nil {
+		return nil, fmt.Errorf("import %s: %w", file, explainEOF(err))
+	}
+	s.importing.Lock()
+	defer s.importing.Unlock()
+	result := &ImportResult{File: file}
+	if err := s.importBatch(ctx, []*pendingArchive{{result: result, path: spool.Name()}}); err != nil {
+		return nil, fmt.Errorf("import %s: %w", file, err)
+	}
+	return result.Names, result.Err
 }
 
 // stampOf includes the time of the last change of status, which no copying tool can preserve.
@@ -128,7 +155,7 @@ func (s *Store) importBatch(ctx context.Context, pending []*pendingArchive) erro
 }
 
 func (p *pendingArchive) stage(ctx context.Context, work *batch) error {
-	source, err := openArchive(ctx, p.result.File, work.dir)
+	source, err := openArchive(ctx, p.path, work.dir)
 	if err != nil {
 		return err
 	}
@@ -179,7 +206,7 @@ func (p *pendingArchive) record(x *index) {
 		}
 	}
 	// A failure is not remembered: its cause, such as a full disk, may pass.
-	if p.result.Err == nil {
+	if p.result.Err == nil && p.stamp != "" {
 		x.Archives[p.result.File] = archiveRecord{Stamp: p.stamp, Names: p.result.Names, IDs: ids}
 	}
 }

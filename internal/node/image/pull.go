@@ -73,7 +73,16 @@ func (s *Store) pullAs(ctx context.Context, ref Reference, credential Credential
 	}
 	// Docker Hub does not count a HEAD request against its limit on pulls.
 	if known := s.index.Load().Names[ref.String()]; known.Digest != "" && remote.currentDigest() == known.Digest {
-		return s.record(ref, func(x *index) { x.bind(ref, known.ID, login, known.Digest) })
+		present := false
+		image, err := s.record(ref, func(x *index) {
+			// It may have been removed while the registry was asked.
+			if _, present = x.Images[known.ID]; present {
+				x.bind(ref, known.ID, login, known.Digest)
+			}
+		})
+		if present {
+			return image, err
+		}
 	}
 	top, digest, err := remote.topManifest()
 	if err != nil {
@@ -105,6 +114,7 @@ func (s *Store) pullAs(ctx context.Context, ref Reference, credential Credential
 
 func (s *Store) download(ctx context.Context, work *batch, image *plan) error {
 	work.pin(image)
+	s.countDownloads(ctx, image)
 	for position, name := range image.record.Layers {
 		unlock, err := s.lockLayer(ctx, name)
 		if err != nil {

@@ -50,7 +50,7 @@ type address struct{ collection, key string }
 func Open(path string, options Options) (*Store, error) {
 	db, revision, err := openFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("open the store %s: %w", path, err)
+		return nil, fmt.Errorf("open the store %s: %w", path, withRemedy(err))
 	}
 	if options.HistoryBytes == 0 {
 		options.HistoryBytes = store.DefaultHistoryBytes
@@ -76,7 +76,7 @@ func (s *Store) Register(_ context.Context, c store.Collection) error {
 		})
 	})
 	if err != nil {
-		return fmt.Errorf("read the store %s: %w", s.db.Path(), err)
+		return fmt.Errorf("read the store %s: %w", s.db.Path(), withRemedy(err))
 	}
 	return nil
 }

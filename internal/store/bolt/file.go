@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"mini/internal/atomicfile"
+	"mini/internal/store"
 )
 
 // FormatVersion is the layout of the file that this build reads and writes:
@@ -31,6 +33,24 @@ const (
 	objectsPrefix = "objects/"
 )
 
+const (
+	// mapBytes is address space, not memory: 1 GiB, or 256 MiB on a 32-bit machine. A write that
+	// outgrows the map waits for every reader, and a snapshot is a long one.
+	mapBytes = 1 << (26 + strconv.IntSize/16)
+	// growthBytes replaces the 16 MiB by which bbolt grows the file under so large a map.
+	growthBytes = 256 << 10
+)
+
+func damaged(how any) error { return fmt.Errorf("the file is %w: %v", store.ErrDamaged, how) }
+
+// withRemedy says what to do about a store that is damaged.
+func withRemedy(err error) error {
+	if errors.Is(err, store.ErrDamaged) {
+		return fmt.Errorf("%w; 'mini snapshot restore --latest' goes back to the last good snapshot, and keeps this file", err)
+	}
+	return err
+}
+
 // ErrInUse means that another process has the file open.
 var ErrInUse = errors.New("another process is using it")
 
@@ -42,15 +62,16 @@ func openFile(path string) (db *bbolt.DB, revision int64, err error) {
 		err = create(path)
 	case err == nil && info.Size() == 0:
 		// bbolt would take an empty file for a new database, and hide the loss.
-		err = errors.New("the file is damaged: it is empty")
+		err = damaged("it is empty")
 	}
 	if err != nil {
 		return nil, 0, err
 	}
 	err = guarded(func() error {
-		if db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}); err != nil {
+		if db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType, InitialMmapSize: mapBytes}); err != nil {
 			return err
 		}
+		db.AllocSize = growthBytes
 		return db.View(func(tx *bbolt.Tx) error {
 			revision, err = readMeta(tx)
 			return err
@@ -60,7 +81,9 @@ func openFile(path string) (db *bbolt.DB, revision int64, err error) {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		err = ErrInUse
 	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
-		err = fmt.Errorf("the file is damaged: %w", err)
+		err = damaged(err)
+	case err != nil && strings.HasPrefix(err.Error(), "file size too small"): // bbolt has no value for it.
+		err = damaged(err)
 	case err != nil && db != nil:
 		_ = db.Close()
 	}
@@ -104,7 +127,7 @@ func readMeta(tx *bbolt.Tx) (revision int64, err error) {
 	}
 	ceiling := meta.Get([]byte(revisionKey))
 	if err != nil || format < 1 || len(ceiling) != 8 {
-		return 0, errors.New("the file is damaged: its format or revision is unreadable")
+		return 0, damaged("its format or revision is unreadable")
 	}
 	return int64(binary.BigEndian.Uint64(ceiling)), nil
 }
@@ -130,7 +153,7 @@ func guarded(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if fault := recover(); fault != nil {
-			err = fmt.Errorf("the file is damaged: %v", fault)
+			err = damaged(fault)
 		}
 	}()
 	return use()

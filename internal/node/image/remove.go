@@ -1,0 +1,108 @@
+package image
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Removal is what Remove did.
+type Removal struct {
+	// Names are those that have gone. ID is empty if the image stays under other tags.
+	Names []string `json:"names"`
+	ID    string   `json:"id,omitempty"`
+	// Archives are the files that would bring it back at the next start.
+	Archives []string `json:"archives,omitempty"`
+}
+
+// Remove takes a tag away, and with its last tag the image. A digest, an ID or its first 12 digits
+// or more stand for the whole image. check may refuse, and is told what would go. The layers that
+// nothing else shares are deleted by free, which takes long and must be called unless there is an error.
+func (s *Store) Remove(name string, check func(*Image, Removal) error) (removal Removal, free func(), err error) {
+	work, err := s.newBatch()
+	if err != nil {
+		return removal, nil, err
+	}
+	var refusal error
+	err = s.update(func(x *index) {
+		var id string
+		if id, removal, refusal = x.planRemoval(name); refusal != nil {
+			return
+		}
+		if refusal = check(s.describe(x, id), removal); refusal != nil {
+			return
+		}
+		if removal.ID != "" {
+			for _, layer := range x.Images[id].Layers {
+				s.pins[layer]++
+				work.pinned = append(work.pinned, layer)
+			}
+			x.forget(id)
+		}
+		for _, name := range removal.Names {
+			delete(x.Names, name)
+		}
+		for _, archive := range removal.Archives {
+			delete(x.Archives, archive)
+		}
+	})
+	if refusal != nil {
+		err = refusal
+	}
+	if err != nil {
+		work.close(false)
+		return Removal{}, nil, err
+	}
+	// After the loss of an index, running containers may use layers that it no longer lists.
+	return removal, func() { work.close(!exists(s.path(damagedFile))) }, nil
+}
+
+func (x *index) planRemoval(name string) (id string, removal Removal, err error) {
+	id, tag, err := x.find(name)
+	if err != nil {
+		return "", removal, err
+	}
+	tags, digests := x.namesOf(id)
+	removal = Removal{Names: append(tags, digests...), ID: id}
+	if tag != "" && len(tags) > 1 {
+		removal = Removal{Names: []string{tag}}
+	}
+	for _, path := range slices.Sorted(maps.Keys(x.Archives)) {
+		if archive := x.Archives[path]; exists(path) && (slices.Contains(archive.IDs, removal.ID) || slices.Contains(archive.Names, tag)) {
+			removal.Archives = append(removal.Archives, path)
+		}
+	}
+	return id, removal, nil
+}
+
+// find gives an empty tag if the name is none.
+func (x *index) find(name string) (id, tag string, err error) {
+	ref, err := ParseReference(name)
+	if entry, found := x.Names[ref.String()]; err == nil && found {
+		if ref.Digest == "" {
+			tag = ref.String()
+		}
+		return entry.ID, tag, nil
+	}
+	if digits := strings.TrimPrefix(name, "sha256:"); regexp.MustCompile(`^[0-9a-f]{12,64}$`).MatchString(digits) {
+		for candidate := range x.Images {
+			if !strings.HasPrefix(candidate, "sha256:"+digits) {
+				continue
+			}
+			if id != "" {
+				return "", "", fmt.Errorf("several images have an ID that starts with %s: give more of it", digits)
+			}
+			id = candidate
+		}
+		if id != "" {
+			return id, "", nil
+		}
+		return "", "", fmt.Errorf("%w: %s", ErrNotFound, name)
+	}
+	if err == nil {
+		err = fmt.Errorf("%w: %s", ErrNotFound, ref)
+	}
+	return "", "", err
+}

@@ -1,0 +1,100 @@
+package bolt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"go.etcd.io/bbolt"
+
+	"mini/internal/store"
+)
+
+// Dump is all that is durable in a store at one moment.
+type Dump struct {
+	// Ceiling is no less than any revision handed out. Every commit changes it.
+	Ceiling int64
+	tx      *bbolt.Tx
+}
+
+// Dump lends one to read. Writes go on meanwhile, and the file grows by what they replace.
+func (s *Store) Dump(read func(Dump) error) error {
+	return guarded(func() error {
+		return s.db.View(func(tx *bbolt.Tx) error {
+			ceiling, err := readMeta(tx)
+			if err != nil {
+				return err
+			}
+			return read(Dump{ceiling, tx})
+		})
+	})
+}
+
+// Each checks and visits every record, whether or not its collection is registered. A record is
+// valid only during its visit.
+func (d Dump) Each(visit func(collection, key string, revision int64, record []byte) error) error {
+	return d.tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
+		collection, holdsObjects := strings.CutPrefix(string(name), objectsPrefix)
+		if !holdsObjects {
+			return nil
+		}
+		return bucket.ForEach(func(key, record []byte) error {
+			revision, err := store.CheckRecord(string(key), record)
+			if err != nil {
+				return fmt.Errorf("cannot read the record of %s %q: %w", collection, key, err)
+			}
+			return visit(collection, string(key), revision, record)
+		})
+	})
+}
+
+// Build makes a new file from the records that fill adds, and from the revision that it returns.
+func Build(path string, fill func(add func(collection, key string, record []byte) error) (revision int64, err error)) (err error) {
+	if err := create(path); err != nil {
+		return err
+	}
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	db.AllocSize = growthBytes
+	tx, err := db.Begin(true)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	size := 0
+	revision, err := fill(func(collection, key string, record []byte) error {
+		if size += len(record); size > maxCommitBytes {
+			if err := tx.Commit(); err != nil {
+				return err
+			}
+			next, err := db.Begin(true)
+			if err != nil {
+				return err
+			}
+			tx, size = next, len(record)
+		}
+		return putRecord(tx, address{collection, key}, bytes.Clone(record))
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(putRevision(tx, revision), tx.Commit(), db.Sync())
+}
+
+// CeilingOf is Dump.Ceiling for a file that is not open, or 0 if it is missing or unreadable.
+func CeilingOf(path string) int64 {
+	if _, err := os.Stat(path); err != nil {
+		return 0
+	}
+	db, ceiling, err := openFile(path)
+	if err != nil {
+		return 0
+	}
+	_ = db.Close()
+	return ceiling
+}
