@@ -59,8 +59,8 @@ var layers = [][]string{
 	{"reconcile", "podstate"},
 	{"client"},
 	{"registry"},
-	{"kinds", "store", "pki", "datadir", "downloads", "embedded"},
-	{"atomicfile", "sdnotify", "configfile", "kubeconfig", "metrics", "alarm", "control", "footprint", "version"},
+	{"kinds", "kubeconfig", "store", "pki", "datadir", "downloads", "embedded"},
+	{"atomicfile", "sdnotify", "configfile", "metrics", "alarm", "control", "footprint", "version"},
 }
 
 // place gives a package's layer, and the part that it belongs to: its tree, or its own controller.
