@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"mini/internal/kubeconfig"
 	"mini/internal/server"
@@ -18,7 +22,8 @@ func newKubeconfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "kubeconfig", Short: "Add the cluster to your own ~/.kube/config, as its administrator",
 		Example: "  sudo mini kubeconfig\n  ssh pi sudo mini kubeconfig --server pi.local --stdout >pi.yaml",
-		Args:    noArguments, PreRunE: readVariables,
+		Args:    noArguments,
+		PreRunE: func(cmd *cobra.Command, args []string) error { return orSudo(cmd, readVariables(cmd, args)) },
 	}
 	flags := cmd.Flags()
 	dataDir := flags.StringP("data-dir", "d", defaultDataDir, "the server's data directory")
@@ -36,7 +41,7 @@ func newKubeconfigCommand() *cobra.Command {
 		}
 		entry, err := adminEntry(*dataDir, *address)
 		if err != nil {
-			return err
+			return orSudo(cmd, err)
 		}
 		if *stdout || *file == "-" {
 			merged, err := kubeconfig.Merge(nil, entry, *name)
@@ -61,6 +66,30 @@ func newKubeconfigCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// orSudo runs the command again through sudo if it failed for want of rights, and else gives the failure.
+func orSudo(cmd *cobra.Command, failure error) error {
+	if !errors.Is(failure, os.ErrPermission) || os.Geteuid() == 0 {
+		return failure
+	}
+	sudo, sudoErr := exec.LookPath("sudo")
+	self, selfErr := os.Executable()
+	if sudoErr != nil || selfErr != nil {
+		return failure
+	}
+	line := []string{"sudo", self, cmd.Name()}
+	// sudo drops the variables, so what they said goes along as flags.
+	if config := namedConfig(cmd); config != "" {
+		line = append(line, "--config="+config)
+	}
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed || flag.Value.String() != flag.DefValue {
+			line = append(line, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	cmd.PrintErrln("mini: only root may read the credentials, so this goes through sudo")
+	return errors.Join(failure, syscall.Exec(sudo, line, os.Environ()))
 }
 
 func adminEntry(dataDir, address string) (kubeconfig.Entry, error) {

@@ -53,8 +53,7 @@ func readVariables(cmd *cobra.Command, _ []string) (failure error) {
 	}
 	// These two are one setting.
 	given["token-file"] = given["token-file"] || given["token"]
-	path, _ := cmd.Flags().GetString("config")
-	path = cmp.Or(path, os.Getenv("MINI_CONFIG_FILE"), os.Getenv("MINI_CONFIG"))
+	path := namedConfig(cmd)
 	settings, err := configfile.Read(cmp.Or(path, defaultConfig), path != "")
 	if err != nil {
 		return err
@@ -73,6 +72,12 @@ func readVariables(cmd *cobra.Command, _ []string) (failure error) {
 		say(cmd, logrus.WarnLevel, values["server"][0].Place+": the key server is for 'mini agent': this server has a cluster of its own")
 	}
 	return failure
+}
+
+// namedConfig is empty if the user has named no configuration file.
+func namedConfig(cmd *cobra.Command) string {
+	path, _ := cmd.Flags().GetString("config")
+	return cmp.Or(path, os.Getenv("MINI_CONFIG_FILE"), os.Getenv("MINI_CONFIG"))
 }
 
 // merge gives the values of each key, whichever command it belongs to. A later file's replace an earlier one's.
