@@ -55,7 +55,7 @@ func addTarget(cmd *cobra.Command) func() teardown.Target {
 	dataDir := cmd.Flags().StringP("data-dir", "d", defaultDataDir, "the node's data directory, if it is not the installed service's")
 	chosen := false
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
-		chosen = cmd.Flags().Changed("data-dir") || cmd.Flags().Changed("config") || os.Getenv("MINI_DATA_DIR")+os.Getenv("MINI_CONFIG") != ""
+		chosen = cmd.Flags().Changed("data-dir") || cmd.Flags().Changed("config") || os.Getenv("MINI_DATA_DIR")+os.Getenv("MINI_CONFIG")+os.Getenv("MINI_CONFIG_FILE") != ""
 		return readVariables(cmd, args)
 	}
 	return func() teardown.Target {
@@ -73,13 +73,8 @@ func newKillallCommand() *cobra.Command {
 func newUninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "uninstall", Short: "Stop everything, and remove the service and the program; data stays unless purged", Args: noArguments}
 	target := addTarget(cmd)
-	cmd.Flags().Bool("purge", false, "also delete the data directory, with its volumes and snapshots, and /etc/mini")
-	// Read before the variables are: only the command line may ask for a deletion.
-	purge, prepare := false, cmd.PreRunE
-	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
-		purge, _ = cmd.Flags().GetBool("purge")
-		return prepare(cmd, args)
-	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return teardown.Uninstall(cmd.Context(), target(), purge) }
+	purge := cmd.Flags().Bool("purge", false, "also delete the data directory, with its volumes and snapshots, and /etc/mini")
+	_ = cmd.Flags().SetAnnotation("purge", onlyFlag, []string{"true"})
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return teardown.Uninstall(cmd.Context(), target(), *purge) }
 	return cmd
 }

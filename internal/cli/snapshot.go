@@ -69,6 +69,7 @@ func newSnapshotCommand() *cobra.Command {
 
 	restore := &cobra.Command{Use: "restore FILE|NAME|-", Short: "Replace a stopped server's objects and keys with a snapshot's", Args: cobra.MaximumNArgs(1)}
 	latest := restore.Flags().Bool("latest", false, "take the newest good snapshot in the folder")
+	_ = restore.Flags().SetAnnotation("latest", onlyFlag, []string{"true"})
 	restore.RunE = func(cmd *cobra.Command, args []string) error {
 		path, err := s.choose(cmd.Context(), args, *latest)
 		if err != nil {
