@@ -172,7 +172,6 @@ read_settings() {
 	done
 	[ -z "$flags" ] || [ -z "$old_flags" ] || [ "$flags" = "$old_flags" ] || say "the given flags replace the earlier ones:$old_flags"
 	flags=${flags:-$old_flags}
-	data_dir=$(get_variable MINI_DATA_DIR) config=$(get_variable MINI_CONFIG)
 }
 
 # read_old_unit finds the folder and the flags with which mini was installed before.
@@ -217,7 +216,10 @@ property() { as_root systemctl show --property "$1" --value "$service"; }
 
 is_active() { [ "$(property ActiveState)" = active ]; }
 
-is_ready() { as_root env MINI_DATA_DIR="$data_dir" MINI_CONFIG="$config" "$binary" status >"$work/status" 2>&1; }
+is_ready() {
+	as_root env MINI_DATA_DIR="$(get_variable MINI_DATA_DIR)" MINI_CONFIG="$(get_variable MINI_CONFIG)" \
+		MINI_CONFIG_FILE="$(get_variable MINI_CONFIG_FILE)" "$binary" status >"$work/status" 2>&1
+}
 
 start() {
 	as_root systemctl reset-failed "$service" 2>/dev/null || :
@@ -239,6 +241,7 @@ start() {
 
 # The running server knows best where its store is: a config file or a drop-in may have moved it.
 find_store() {
+	data_dir=$(get_variable MINI_DATA_DIR)
 	store=$(as_root find "/proc/$(property MainPID)/fd" -type l -exec readlink {} \; 2>/dev/null | grep -m 1 '/server/db/state\.db$') ||
 		store=${data_dir:-/var/lib/mini}/server/db/state.db
 	store=$(as_root readlink -m "${store%/*}")
@@ -272,7 +275,6 @@ roll_back() {
 		cp "$work/unit.old" "$work/unit"
 		cp "$work/env.old" "$work/env"
 		write_service
-		data_dir=$(get_variable MINI_DATA_DIR) config=$(get_variable MINI_CONFIG)
 	fi
 	if start; then say "the earlier installation is running again" >&2; else say "the earlier installation is not Ready either" >&2; fi
 }
