@@ -54,7 +54,7 @@ func TestKillallLeavesTheHostAsItWasAndThePodsComeBack(t *testing.T) {
 	agentBefore := c.hostState(agent)
 	launch(t, agent)
 	const polite = "trap 'echo bye; exit 0' TERM; echo up; sleep 600 & wait"
-	c.apply(shellPod("job", polite, on(c.Mini)+"restartPolicy: Never, volumes: [{name: v, emptyDir: {medium: Memory}}],", "volumeMounts: [{name: v, mountPath: /v, subPath: s}],") +
+	c.apply(shellPod("job", polite, on(c.Mini)+"restartPolicy: OnFailure, volumes: [{name: v, emptyDir: {medium: Memory}}],", "volumeMounts: [{name: v, mountPath: /v, subPath: s}],") +
 		shellPod("far", polite, on(agent), ""))
 	c.eventuallyShows("up", "logs job")
 	c.eventuallyShows("up", "logs far")

@@ -96,9 +96,9 @@ func outcomeOf(pod *corev1.Pod, s *State) corev1.PodPhase {
 		case role == Sidecar:
 		case run == nil || run.Ended == nil || restarts(pod, c, role, run):
 			open = open || role == Main
-		case run.Ended.ExitCode != 0 && role == Init:
+		case failed(run) && role == Init:
 			return corev1.PodFailed
-		case run.Ended.ExitCode != 0:
+		case failed(run):
 			outcome = corev1.PodFailed
 		}
 	}
@@ -108,10 +108,14 @@ func outcomeOf(pod *corev1.Pod, s *State) corev1.PodPhase {
 	return outcome
 }
 
+// failed distrusts an exit code that follows the node's stop signal.
+func failed(run *Run) bool { return run.Ended.ExitCode != 0 || run.Ended.Reason == ReasonShutdown }
+
 // restarts tells whether a run that has ended is to be followed by another.
 func restarts(pod *corev1.Pod, c *corev1.Container, role Role, run *Run) bool {
 	if run.Ended.Reason == ReasonShutdown {
-		return true
+		// Never promises at most one run, and work such as a migration may rely on that.
+		return RestartPolicy(pod, c) != corev1.RestartPolicyNever
 	}
 	code := run.Ended.ExitCode
 	if role == Init && code == 0 {
