@@ -107,8 +107,9 @@ func TestUninstallRemovesWhatIsMinisAndKeepsDataUnlessPurged(t *testing.T) {
 		mkdir -p home/server; touch home/server/precious
 		bin/mini uninstall --purge --data-dir home && exit 1
 		ls home/server
+		bin/mini uninstall --purge --data-dir mistyped && exit 1
 		bin/mini uninstall --data-dir elsewhere; ls bin/mini $units/mini.service`),
-		"mini has never run in", "precious", "mini.service uses them")
+		"mini has never run in", "precious", "mistyped does not exist", "mini.service uses them")
 	same(t, c.nodeReady(c.Mini)(), "True")
 
 	output := c.script(c.Mini, installed+`ln -s mini bin/kubectl; MINI_PURGE=true bin/mini uninstall; left`)
@@ -122,5 +123,5 @@ func TestUninstallRemovesWhatIsMinisAndKeepsDataUnlessPurged(t *testing.T) {
 		mkdir -p disk "$DATA/storage/a disk" "$DATA/storage/volume"; touch disk/photo "$DATA/notes" "$DATA/storage/volume/file"
 		ln -s "$PWD/disk" "$DATA/storage/link"; mount --bind disk "$DATA/storage/a disk"
 		bin/mini uninstall --purge; left; find data disk | sort`)
-	contains(t, output, "left: bin/kubectl etc/systemd/system/other.service data data/notes data/storage data/storage/a disk data/storage/a disk/photo disk disk/photo")
+	contains(t, output, "Deleted /etc/mini.", "left: bin/kubectl etc/systemd/system/other.service data data/notes data/storage data/storage/a disk data/storage/a disk/photo disk disk/photo")
 }

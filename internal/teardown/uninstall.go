@@ -25,6 +25,10 @@ func Uninstall(ctx context.Context, target Target, purge bool) error {
 		return err
 	}
 	if purge {
+		// Most likely a typing error, which would cost another node its settings.
+		if target.Chosen && len(n.units) == 0 && !exists(n.dataDir) && exists(configDir) {
+			return fmt.Errorf("%s does not exist, so nothing was changed: check --data-dir, or leave out --purge to keep %s", n.dataDir, configDir)
+		}
 		if err := checkDataDir(n.dataDir); err != nil {
 			return err
 		}
@@ -45,9 +49,12 @@ func Uninstall(ctx context.Context, target Target, purge bool) error {
 			n.say("The program and %s stay: %s uses them, with another data directory.", configDir, user)
 			return nil
 		}
-		if purge {
+		if purge && exists(configDir) {
 			if err := n.purge(configDir); err != nil {
 				return err
+			}
+			if !exists(configDir) {
+				n.say("Deleted %s.", configDir)
 			}
 		}
 		for _, program := range programs {
