@@ -63,6 +63,12 @@ func (r *Replacement) Commit(parts ...string) (kept string, err error) {
 	return r.dir.finishReplacement()
 }
 
+// Replacing reports whether files may be missing until the next Open completes a Replacement.
+func Replacing(path string) bool {
+	_, err := os.Stat(filepath.Join(path, journalDir, partsFile))
+	return err == nil
+}
+
 // finishReplacement may be cut short and repeated. It goes file by file, because a part may be a
 // mount or a link to another disk.
 func (d *Dir) finishReplacement() (kept string, err error) {

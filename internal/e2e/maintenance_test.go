@@ -9,7 +9,8 @@ import (
 )
 
 func TestASnapshotRestoredOnABlankHostServesOldAgentsAndKubeconfigs(t *testing.T) {
-	c := startCluster(t, "--snapshot-interval", "1s", "--snapshot-retention", "2")
+	folder := t.TempDir()
+	c := startCluster(t, "--snapshot-dir", folder, "--snapshot-interval", "1s", "--snapshot-retention", "2")
 	agent := c.addAgent()
 	c.apply(shellPod("far", "exec sleep 600", on(agent), ""))
 	c.kubectl("create secret generic kept --from-literal word=hello")
@@ -40,7 +41,7 @@ func TestASnapshotRestoredOnABlankHostServesOldAgentsAndKubeconfigs(t *testing.T
 
 	// The way back from a damaged store is the command that the message names.
 	c.Signal(syscall.SIGTERM)
-	contains(t, c.mini("snapshot", "save"), filepath.Join(c.DataDir, "server", "snapshots", "mini-manual-"))
+	contains(t, c.mini("snapshot", "save"), filepath.Join(folder, "mini-manual-"))
 	must(t, os.WriteFile(filepath.Join(c.DataDir, "server", "db", "state.db"), []byte(strings.Repeat("rubbish", 9999)), 0o600))
 	launch(t, c.Mini)
 	contains(t, ends(t, c.Mini), "damaged", "'mini snapshot restore --latest'")

@@ -27,6 +27,9 @@ func (s *server) startMaintenance(ctx context.Context, loops *reconcile.Supervis
 	if absolute, err := filepath.Abs(folder); err == nil {
 		folder = absolute
 	}
+	if err := snapshot.NoteFolder(s.dir.Path, folder); err != nil {
+		s.log.Warnf("while this server is stopped, 'mini snapshot' will need --snapshot-dir: %v", err)
+	}
 	snapshot.Serve(commands, source, folder)
 	if !s.Snapshots.Disabled {
 		loops.Go(ctx, "snapshots", func() reconcile.Runner {

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"mini/internal/atomicfile"
 	"mini/internal/control"
 	"mini/internal/datadir"
 	"mini/internal/store/bolt"
@@ -38,7 +41,22 @@ func (i impatient) Write(data []byte) (int, error) {
 	return i.w.Write(data)
 }
 
-// FolderOf gives the folder that a running server uses, or else the default.
+// folderNote, in the data directory, names the server's folder unless that is the default.
+const folderNote = "server/snapshot-dir"
+
+// NoteFolder lets FolderOf answer for a stopped server, whose flags a command cannot see.
+func NoteFolder(dataDir, folder string) error {
+	path := filepath.Join(dataDir, folderNote)
+	if folder != DefaultFolder(dataDir) {
+		return atomicfile.Write(path, []byte(folder+"\n"), 0o600)
+	}
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return os.Remove(path)
+}
+
+// FolderOf gives the folder that the server uses, or used when it last ran.
 func FolderOf(ctx context.Context, dataDir string) string {
 	if body, err := control.Call(ctx, dataDir, http.MethodGet, folderRoute, nil); err == nil {
 		defer body.Close()
@@ -46,13 +64,16 @@ func FolderOf(ctx context.Context, dataDir string) string {
 			return string(folder)
 		}
 	}
-	return DefaultFolder(dataDir)
+	note, _ := os.ReadFile(filepath.Join(dataDir, folderNote))
+	return cmp.Or(strings.TrimSuffix(string(note), "\n"), DefaultFolder(dataDir))
 }
 
 // CheckServer fails for a data directory that has no store.
 func CheckServer(dataDir string) error {
 	_, err := os.Stat(filepath.Join(dataDir, storeFile))
 	switch {
+	case datadir.Replacing(dataDir):
+		return nil
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("no server has run in %s: run this on the server, with its --data-dir", dataDir)
 	case errors.Is(err, fs.ErrPermission):

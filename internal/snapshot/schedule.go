@@ -30,7 +30,7 @@ type Schedule struct {
 	Keep int
 }
 
-// Run wakes once in each interval, and writes only if something durable has changed.
+// Run wakes once in each interval, and writes only if no good snapshot has the present state.
 func (s Schedule) Run(ctx context.Context, health *reconcile.Health) error {
 	health.Ready()
 	for wait, first := min(settling, s.Interval), true; ; first = false {
@@ -62,7 +62,11 @@ func (s Schedule) step(ctx context.Context, afterStart bool) (wait time.Duration
 		return 0, err
 	}
 	for _, file := range own {
-		if file.Ceiling == now.Ceiling && file.Keys == now.Keys {
+		if file.Ceiling != now.Ceiling || file.Keys != now.Keys {
+			continue
+		}
+		// It may be the only one, and its disk may have spoilt it since.
+		if _, err := inspect(file.Path, true); err == nil {
 			return s.Interval, nil
 		}
 	}

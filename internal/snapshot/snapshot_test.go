@@ -234,6 +234,36 @@ func TestTheScheduleSavesOnlyChangesAndPrunesOnlyItsOwn(t *testing.T) {
 	})
 }
 
+func TestADamagedSnapshotIsSavedAgainAlthoughNothingHasChanged(t *testing.T) {
+	schedule := Schedule{Source: newServer(t, "ca").Source, Folder: t.TempDir(), Interval: time.Hour, Keep: 2}
+	must(schedule.step(t.Context(), false))
+	only := must(Latest(schedule.Folder))
+	fixture.Must(t, os.Truncate(only.Path, only.Size-4))
+	must(schedule.step(t.Context(), false))
+	must(schedule.step(t.Context(), false))
+	fixture.Same(t, "snapshots", len(must(List(schedule.Folder))), 2)
+	must(Latest(schedule.Folder))
+}
+
+func TestTheFolderOfAStoppedServerIsTheOneItLastUsed(t *testing.T) {
+	dir := newServer(t, "ca").DataDir
+	for _, folder := range []string{DefaultFolder(dir), "/mnt/my usb ", "/mnt/other", DefaultFolder(dir)} {
+		fixture.Must(t, NoteFolder(dir, folder))
+		fixture.Same(t, "folder", FolderOf(t.Context(), dir), folder)
+	}
+}
+
+func TestASaveCompletesARestoreThatWasCutShort(t *testing.T) {
+	s := newServer(t, "ca")
+	fixture.Must(t, s.Store.Close())
+	s.file("server/restore/parts", storeFile)
+	s.file("server/restore/new/"+storeFile, "")
+	fixture.Must(t, os.Rename(filepath.Join(s.DataDir, storeFile), filepath.Join(s.DataDir, "server/restore/new", storeFile)))
+	var out bytes.Buffer
+	fixture.Must(t, Take(t.Context(), s.DataDir, &out))
+	fixture.Same(t, "objects", must(Verify(&out)).Objects, 1)
+}
+
 func TestOrderComesFromRevisionsAndADamagedSnapshotIsPassedOver(t *testing.T) {
 	folder, dir := t.TempDir(), ""
 	var saved []File
