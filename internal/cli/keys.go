@@ -44,7 +44,7 @@ func k3sAdvice(key string) string {
 		{"kubelet-arg", "there is no kubelet; max-pods, node-label and node-taint are keys of their own"},
 		{"kube-*-arg", "there is no such program to pass arguments to; remove the key"},
 		{"docker container-runtime-endpoint image-service-endpoint snapshotter pause-image default-runtime", "containers are run by mini itself; remove the key"},
-		{"private-registry system-default-registry", "mirrors and credentials go in /etc/mini/registries.yaml"},
+		{"private-registry system-default-registry", "mini has no mirrors, and credentials go in imagePullSecrets"},
 		{"agent-token agent-token-file", "use token, which only ever admits agents"},
 		{"write-kubeconfig-group", "each user gets a private kubeconfig from 'sudo mini kubeconfig'"},
 		{"log alsologtostderr v vmodule", "mini logs to standard error; see debug and log-format"},

@@ -53,9 +53,12 @@ func fetchStatus(ctx context.Context, dataDir string) (*status.Report, error) {
 	if err == nil {
 		defer body.Close()
 		report := &status.Report{}
-		return report, json.NewDecoder(body).Decode(report)
+		if err = json.NewDecoder(body).Decode(report); err == nil {
+			return report, nil
+		}
 	}
-	if !errors.Is(err, control.ErrNotRunning) && ctx.Err() == nil {
+	// Any other failure is itself a state to report: an answer breaks off whenever mini stops.
+	if errors.Is(err, control.ErrNotOwner) {
 		return nil, err
 	}
 	report := status.New(dataDir)

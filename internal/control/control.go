@@ -26,6 +26,9 @@ const (
 // ErrNotRunning means that no mini is using the data directory.
 var ErrNotRunning = errors.New("mini is not running")
 
+// ErrNotOwner means that the caller may not use the socket.
+var ErrNotOwner = errors.New("only its owner may use it: use sudo")
+
 // atSocket gives use a name for the socket that is short enough however long the directory's is.
 func atSocket[T any](dataDir string, use func(path string) (T, error)) (result T, err error) {
 	dir, err := os.Open(filepath.Join(dataDir, folder))
@@ -69,7 +72,7 @@ func Call(ctx context.Context, dataDir, method, path string, body io.Reader) (io
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w on %s", ErrNotRunning, dataDir)
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("only its owner may use %s: use sudo", dataDir)
+		return nil, fmt.Errorf("%s: %w", dataDir, ErrNotOwner)
 	case err != nil:
 		return nil, err
 	case response.StatusCode >= http.StatusMultipleChoices:
