@@ -28,11 +28,6 @@ type Source struct {
 	Namespace kernel.Namespace
 }
 
-// Primary gives the address of a Source that only excludes the pod range.
-func Primary(pods netip.Prefix) (netip.Addr, error) {
-	return Source{Exclude: []netip.Prefix{pods}}.Current()
-}
-
 // Current gives the address now. It fails while Interface is absent or has no address.
 func (s Source) Current() (netip.Addr, error) {
 	if s.Fixed.IsValid() {
