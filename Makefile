@@ -101,7 +101,7 @@ test-differential: setup-images build
 	go test -count=1 -v -timeout 30m ./internal/differential $(if $(KIND),-run 'TestKinds/^$(KIND)\.') $(if $(SEED),-seed '$(SEED)')
 
 # The revision that test-faults upgrades from: the last release.
-PREVIOUS ?= 0c86269
+PREVIOUS ?= 118af3e
 bin/previous/$(PREVIOUS)/bin/mini: $(PROGRAMS)/kubectl.zst
 	rm -rf bin/previous && mkdir -p bin/previous/$(PREVIOUS)
 	git archive $(PREVIOUS) | tar -x -C bin/previous/$(PREVIOUS)

@@ -66,6 +66,7 @@ var layers = [][]string{
 	{"registry"},
 	{"kinds", "offline", "kubeconfig", "store", "pki", "datadir", "downloads", "embedded"},
 	{"atomicfile", "sdnotify", "configfile", "dirwatch", "metrics", "alarm", "control", "footprint", "inflight", "parts", "version"},
+	{"pause"},
 }
 
 // place gives a package's layer, and the part that it belongs to: its tree, or its own controller.

@@ -65,13 +65,7 @@ type Remote struct {
 
 // New takes a Caller that shows the certificate which such servers are told to trust.
 func New(api client.Interface, caller *callout.Caller) *Aggregator {
-	a := &Aggregator{api: api, caller: caller, own: map[string]bool{}, remotes: map[schema.GroupVersion]*Remote{}}
-	for _, k := range slices.Concat(kinds.Builtin(), kinds.Reviews()) {
-		for _, served := range k.Versions() {
-			a.own[served.GVK.Group] = true
-		}
-	}
-	return a
+	return &Aggregator{api: api, caller: caller, own: kinds.OwnGroups(), remotes: map[schema.GroupVersion]*Remote{}}
 }
 
 // Remote gives nil for what mini serves itself. A nil Aggregator has none.

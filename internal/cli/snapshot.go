@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"mini/internal/datadir"
 	"mini/internal/server"
 	"mini/internal/snapshot"
 )
@@ -88,7 +89,7 @@ func newSnapshotCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		next := "Start the servers with this --datastore-endpoint, and give the others the token in " + plain(filepath.Join(*dataDir, "server", "node-token")) + "."
+		next := "Start the servers with this --datastore-endpoint, and give the others the token in " + plain(filepath.Join(*dataDir, datadir.TokenFile)) + "."
 		return s.restore(cmd.OutOrStdout(), path, next, func(dataDir string, in io.Reader) (snapshot.Header, string, error) {
 			return snapshot.RestoreShared(cmd.Context(), dataDir, in, shared, token)
 		})

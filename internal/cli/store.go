@@ -9,6 +9,7 @@ import (
 
 	"mini/internal/server"
 	"mini/internal/status"
+	"mini/internal/store"
 )
 
 func addQuotaFlag(flags *pflag.FlagSet, quota *int64) {
@@ -25,15 +26,13 @@ func parseQuota(text string) (int64, error) {
 	return size.Value(), nil
 }
 
-func describeStore(store *status.Store) string {
-	if store.QuotaBytes == 0 {
-		return mebibytes(store.Bytes)
+func describeStore(report *status.Store) string {
+	if report.QuotaBytes == 0 {
+		return store.InMiB(report.Bytes)
 	}
-	return fmt.Sprintf("%s, with %s of objects; the quota is %s", mebibytes(store.Bytes), mebibytes(store.UsedBytes), mebibytes(store.QuotaBytes))
+	return fmt.Sprintf("%s, with %s of objects; the quota is %s", store.InMiB(report.Bytes), store.InMiB(report.UsedBytes), store.InMiB(report.QuotaBytes))
 }
 
-func describeDatastore(store *status.Datastore) string {
-	return fmt.Sprintf("etcd at %s, %s, with %s of objects", store.Endpoint, either(store.Connected, "connected", "not connected"), mebibytes(store.UsedBytes))
+func describeDatastore(report *status.Datastore) string {
+	return fmt.Sprintf("etcd at %s, %s, with %s of objects", report.Endpoint, either(report.Connected, "connected", "not connected"), store.InMiB(report.UsedBytes))
 }
-
-func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }

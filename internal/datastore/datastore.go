@@ -20,6 +20,7 @@ import (
 	"strings"
 	"unicode"
 
+	"mini/internal/datadir"
 	"mini/internal/store"
 )
 
@@ -123,10 +124,7 @@ func (c Config) Dial() (store.Datastore, error) {
 	return dialEtcd(c.Endpoints, secure)
 }
 
-// NoteFile, in a data directory, says that its cluster is in a datastore.
-const NoteFile = "server/datastore.json"
-
-// Note is the content of NoteFile.
+// Note is the content of datadir.DatastoreFile.
 type Note struct {
 	Config
 	// Cluster is the SHA-256 of the file server-ca.crt.
@@ -135,7 +133,7 @@ type Note struct {
 
 // ReadNote gives nil if there is none. A damaged one still says that there is a datastore.
 func ReadNote(dataDir string) (*Note, error) {
-	content, err := os.ReadFile(filepath.Join(dataDir, NoteFile))
+	content, err := os.ReadFile(filepath.Join(dataDir, datadir.DatastoreFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -144,7 +142,7 @@ func ReadNote(dataDir string) (*Note, error) {
 	return note, err
 }
 
-// Content is what to write to NoteFile.
+// Content is what to write to datadir.DatastoreFile.
 func (n Note) Content() []byte {
 	content, _ := json.MarshalIndent(n, "", "  ")
 	return append(content, '\n')

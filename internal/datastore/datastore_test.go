@@ -164,7 +164,7 @@ func TestServersAgreeOnOneSetOfKeys(t *testing.T) {
 	says(t, enter(t, blank, config, secret, nil), "belongs to another cluster")
 	says(t, must(ReadKeys(blank)).Cluster(), foreign.Cluster())
 
-	must(0, errors.Join(os.Truncate(filepath.Join(dirs[1], authorityFile), 10), os.Remove(filepath.Join(dirs[1], encryptionKey))))
+	must(0, errors.Join(os.Truncate(filepath.Join(dirs[1], datadir.AuthorityFile), 10), os.Remove(filepath.Join(dirs[1], datadir.EncryptionKeyFile))))
 	must(0, enter(t, dirs[1], config, secret, nil))
 	agrees(dirs[1])
 

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"mini/internal/atomicfile"
+	"mini/internal/datadir"
 	"mini/internal/store"
 )
 
@@ -32,7 +33,7 @@ func Enter(ctx context.Context, dataDir string, config Config, datastore store.D
 	if errors.Is(err, store.ErrNotFound) && note != nil {
 		// An empty cluster would have this node end its pods.
 		return fmt.Errorf("the datastore is empty, though this server has been in a cluster: correct --datastore-endpoint, "+
-			"or restore a snapshot to it; to begin an empty cluster, remove %s", filepath.Join(dataDir, NoteFile))
+			"or restore a snapshot to it; to begin an empty cluster, remove %s", filepath.Join(dataDir, datadir.DatastoreFile))
 	} else if errors.Is(err, store.ErrNotFound) {
 		// Whether this server wins or another, all go by what the datastore then holds.
 		if err = found(ctx, dataDir, datastore, own, &token); err == nil || errors.Is(err, store.ErrExists) {
@@ -61,7 +62,7 @@ func Enter(ctx context.Context, dataDir string, config Config, datastore store.D
 	if err := missing.write(dataDir); err != nil {
 		return err
 	}
-	return atomicfile.Write(filepath.Join(dataDir, NoteFile), Note{config, keys.Cluster()}.Content(), 0o600)
+	return atomicfile.Write(filepath.Join(dataDir, datadir.DatastoreFile), Note{config, keys.Cluster()}.Content(), 0o600)
 }
 
 // found makes its keys aside, because another server may be quicker.

@@ -5,7 +5,6 @@ import (
 	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"path/filepath"
 
 	"mini/internal/atomicfile"
+	"mini/internal/datadir"
 	"mini/internal/pki"
 	"mini/internal/store"
 )
@@ -21,20 +21,14 @@ import (
 // Keys are the files that all servers have in common, by their path in a data directory.
 type Keys map[string][]byte
 
-const (
-	tlsFolder     = "server/tls/"
-	authorityFile = tlsFolder + "server-ca.crt"
-	encryptionKey = "server/cred/encryption.key"
-)
-
 func authorities() []string { return []string{"server-ca", "client-ca", "request-header-ca"} }
 
-func bareKeys() []string { return []string{tlsFolder + "service.key", tlsFolder + "serving.key"} }
+func bareKeys() []string { return []string{datadir.ServiceKeyFile, datadir.ServingKeyFile} }
 
 func keyFiles() []string {
-	names := append(bareKeys(), encryptionKey)
+	names := append(bareKeys(), datadir.EncryptionKeyFile)
 	for _, name := range authorities() {
-		names = append(names, tlsFolder+name+".key", tlsFolder+name+".crt")
+		names = append(names, datadir.TLSFolder+"/"+name+".key", datadir.TLSFolder+"/"+name+".crt")
 	}
 	return names
 }
@@ -55,7 +49,7 @@ func ReadKeys(dataDir string) (Keys, error) {
 // CompleteKeys makes those that a data directory lacks, and gives them all.
 func CompleteKeys(dataDir string) (Keys, error) {
 	for _, name := range authorities() {
-		if _, err := pki.LoadAuthority(filepath.Join(dataDir, tlsFolder), name); err != nil {
+		if _, err := pki.LoadAuthority(filepath.Join(dataDir, datadir.TLSFolder), name); err != nil {
 			return nil, err
 		}
 	}
@@ -64,18 +58,12 @@ func CompleteKeys(dataDir string) (Keys, error) {
 			return nil, err
 		}
 	}
-	if _, err := os.Stat(filepath.Join(dataDir, encryptionKey)); errors.Is(err, fs.ErrNotExist) {
-		if err := (Keys{encryptionKey: []byte(hex.EncodeToString(randomBytes(32)) + "\n")}).write(dataDir); err != nil {
+	if _, err := os.Stat(filepath.Join(dataDir, datadir.EncryptionKeyFile)); errors.Is(err, fs.ErrNotExist) {
+		if err := (Keys{datadir.EncryptionKeyFile: store.NewKey()}).write(dataDir); err != nil {
 			return nil, err
 		}
 	}
 	return ReadKeys(dataDir)
-}
-
-func randomBytes(count int) []byte {
-	content := make([]byte, count)
-	_, _ = rand.Read(content)
-	return content
 }
 
 // write leaves out what is not among the shared files, which a later release may have added.
@@ -91,7 +79,7 @@ func (k Keys) write(dataDir string) error {
 }
 
 // Cluster is for the field of that name in a Note.
-func (k Keys) Cluster() string { return fmt.Sprintf("%x", sha256.Sum256(k[authorityFile])) }
+func (k Keys) Cluster() string { return fmt.Sprintf("%x", sha256.Sum256(k[datadir.AuthorityFile])) }
 
 // charter is the Keys as JSON, under AES-256-GCM with a key that PBKDF2-SHA256 derives from the token's secret.
 type charter struct {
@@ -116,7 +104,8 @@ func (c charter) cipher(secret string) (cipher.AEAD, error) {
 
 // Seal gives the charter to found a datastore with.
 func (k Keys) Seal(secret string) ([]byte, error) {
-	c := charter{Salt: randomBytes(16), Rounds: rounds}
+	c := charter{Salt: make([]byte, 16), Rounds: rounds}
+	_, _ = rand.Read(c.Salt)
 	aead, cipherErr := c.cipher(secret)
 	plain, err := json.Marshal(k)
 	if err := errors.Join(cipherErr, err); err != nil {

@@ -3,7 +3,6 @@ package footprint
 import (
 	"context"
 	"os"
-	"runtime"
 	"runtime/debug"
 )
 
@@ -11,22 +10,23 @@ import (
 // unless GOGC is set. Only a collection wakes it.
 func LimitHeadroom(ctx context.Context) {
 	if os.Getenv("GOGC") == "" {
-		limitHeadroom(ctx, 100)
+		go limitHeadroom(ctx)
 	}
 }
 
-func limitHeadroom(ctx context.Context, percent int) {
-	// With a pointer in it, it shares its memory with no other object.
-	runtime.AddCleanup(new(*byte), func(percent int) {
+func limitHeadroom(ctx context.Context) {
+	for percent := 100; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-nextCollection():
+		}
 		_, goal := readHeap()
-		wanted := headroomPercent(goal * 100 / uint64(100+percent))
-		if wanted != percent {
-			debug.SetGCPercent(wanted)
+		if wanted := headroomPercent(goal * 100 / uint64(100+percent)); wanted != percent {
+			percent = wanted
+			debug.SetGCPercent(percent)
 		}
-		if ctx.Err() == nil {
-			limitHeadroom(ctx, wanted)
-		}
-	}, percent)
+	}
 }
 
 // headroomPercent gives room for 224 MiB of garbage, but for no less than half of the live heap,

@@ -5,8 +5,11 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"strings"
 	"time"
+
+	"mini/internal/pause"
 )
 
 const (
@@ -42,12 +45,6 @@ type heap struct {
 }
 
 func tend(ctx context.Context, h heap) {
-	pause := func(d time.Duration) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
 	var released, goalThen uint64
 	var aftermath <-chan time.Time
 	for due := false; ctx.Err() == nil; {
@@ -62,7 +59,7 @@ func tend(ctx context.Context, h heap) {
 			}
 			continue
 		}
-		pause(restTime)
+		pause.For(ctx, restTime)
 		if now, _ := h.read(); now-allocated >= restBytes || ctx.Err() != nil {
 			continue
 		}
@@ -72,7 +69,7 @@ func tend(ctx context.Context, h heap) {
 		began := time.Now()
 		h.release()
 		released, goalThen = h.read()
-		pause(patience * time.Since(began))
+		pause.For(ctx, patience*time.Since(began))
 	}
 }
 
@@ -84,10 +81,11 @@ func nextCollection() <-chan struct{} {
 	return done
 }
 
+// readHeap does without ReadMemStats, which would stop every goroutine.
 func readHeap() (allocated, goal uint64) {
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.TotalAlloc, stats.NextGC
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/goal:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64(), samples[1].Value.Uint64()
 }
 
 // StayWithin has the collector work harder as the process nears the memory that it can have, unless GOMEMLIMIT is set.

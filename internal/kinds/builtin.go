@@ -20,3 +20,14 @@ func Builtin() []*Kind {
 	}, serviceKinds(), accessKinds(), setKinds(), batchKinds(), storageKinds(), schedulingKinds(),
 		definitionKinds(), hookKinds(), policyKinds(), trafficKinds(), csiKinds())
 }
+
+// OwnGroups gives the groups of the built-in kinds, their views and the reviews.
+func OwnGroups() map[string]bool {
+	groups := map[string]bool{}
+	for _, k := range slices.Concat(Builtin(), Reviews()) {
+		for _, served := range k.Versions() {
+			groups[served.GVK.Group] = true
+		}
+	}
+	return groups
+}

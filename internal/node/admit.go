@@ -12,6 +12,7 @@ import (
 	"mini/internal/node/eviction"
 	"mini/internal/node/lifecycle"
 	"mini/internal/node/podconfig"
+	"mini/internal/pause"
 )
 
 // preemptionGrace is the most that a pod gets to stop in while a critical one waits.
@@ -51,7 +52,7 @@ func (w *worker) admit(ctx context.Context) error {
 	// The pod starts when they have gone, or should have.
 	deadline := time.Now().Add(preemptionGrace + minGrace)
 	for _, victim := range victims {
-		for a.hasSandbox(victim.UID) && time.Now().Before(deadline) && pause(ctx, 50*time.Millisecond) {
+		for a.hasSandbox(victim.UID) && time.Now().Before(deadline) && pause.For(ctx, 50*time.Millisecond) {
 		}
 	}
 	return ctx.Err()

@@ -10,6 +10,7 @@ import (
 
 	"mini/internal/node/eviction"
 	"mini/internal/node/lifecycle"
+	"mini/internal/pause"
 	"mini/internal/reconcile"
 )
 
@@ -142,7 +143,7 @@ func (a *Agent) auditStorage(ctx context.Context, health *reconcile.Health) erro
 			}
 		}
 		// With many files, the walks take no more than a twentieth of the time.
-		if interval := a.config.Resources.interval(); !pause(ctx, min(max(interval/2, 20*time.Since(begun)), 12*interval)) {
+		if interval := a.config.Resources.interval(); !pause.For(ctx, min(max(interval/2, 20*time.Since(begun)), 12*interval)) {
 			return nil
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"mini/internal/node/eviction"
 	"mini/internal/node/lifecycle"
 	"mini/internal/node/stats"
+	"mini/internal/pause"
 	"mini/internal/reconcile"
 )
 
@@ -62,7 +63,7 @@ func (a *Agent) watchMemory(ctx context.Context, health *reconcile.Health) error
 		if err := alarm.Wait(ctx); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("watch the pods' memory: %w", err)
 		}
-		if request(r.checks); !pause(ctx, soonestCheck) {
+		if request(r.checks); !pause.For(ctx, soonestCheck) {
 			return nil
 		}
 	}

@@ -140,13 +140,3 @@ func request(requests chan<- struct{}) {
 	default:
 	}
 }
-
-// pause is false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -48,14 +48,9 @@ type afterwards struct {
 	judged int64
 }
 
-type judgedKey struct{}
-
 // awaited gives the context for the commit. A write that the store has queued lands even if its
 // caller leaves, so Finally can tell the outcome only if the wait is not given up.
 func (a Admission) awaited(ctx context.Context) context.Context {
-	if a.after.judged != 0 {
-		ctx = context.WithValue(ctx, judgedKey{}, a.after.judged)
-	}
 	if len(a.after.done) == 0 || ctx.Err() != nil {
 		return ctx
 	}

@@ -196,17 +196,17 @@ func (r *Registry) tryCreate(ctx context.Context, request *Admission, options Wr
 		}
 		return obj, nil
 	}
-	return r.commit(request.awaited(ctx), k, obj, nil, namespace)
+	return r.commit(request.awaited(ctx), k, obj, nil, namespace, request.after.judged)
 }
 
 // commit writes obj in place of old, which is nil for a creation. A nil obj deletes old.
-func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *stored, guard *store.Item) (Object, error) {
+func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *stored, guard *store.Item, judged int64) (Object, error) {
 	obj, err := k.ToRecord(ctx, obj)
 	if err != nil {
 		return nil, err
 	}
 	var result Object
-	write := store.Write{Collection: collection(k), Object: obj, Guard: guard, Claims: claimTerms(k, obj), Stored: &result}
+	write := store.Write{Collection: collection(k), Object: obj, Guard: guard, Judged: judged, Claims: claimTerms(k, obj), Stored: &result}
 	var previous Object
 	if old == nil {
 		write.Key = key(k, obj.GetNamespace(), obj.GetName())
@@ -214,7 +214,6 @@ func (r *Registry) commit(ctx context.Context, k *kinds.Kind, obj Object, old *s
 		write.Key, write.Revision, previous = old.item.Key, old.item.Revision, old.Object
 	}
 	write.Volatile = k.Volatile != nil && k.Volatile(obj, previous)
-	write.Judged, _ = ctx.Value(judgedKey{}).(int64)
 	write.Needed = obj != nil && needed(k, obj, previous)
 	item, err := r.store.Write(ctx, write)
 	if err == nil && result == nil {

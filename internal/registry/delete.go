@@ -75,9 +75,9 @@ func (r *Registry) tryDelete(ctx context.Context, addressed *kinds.Kind, old *st
 	switch {
 	case len(options.DryRun) > 0:
 	case gone:
-		obj, err = r.commit(ctx, k, nil, old, nil)
+		obj, err = r.commit(ctx, k, nil, old, nil, 0)
 	default:
-		obj, err = r.commit(ctx, k, obj, old, nil)
+		obj, err = r.commit(ctx, k, obj, old, nil, 0)
 	}
 	return obj, gone, err
 }

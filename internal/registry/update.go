@@ -177,10 +177,10 @@ func (r *Registry) tryUpdate(ctx context.Context, e edit, old *stored) (_ Object
 	case e.options.DryRun:
 		return obj, nil
 	case old.GetDeletionTimestamp() != nil && mayGo(k, obj):
-		_, err := r.commit(ctx, k, nil, old, nil)
+		_, err := r.commit(ctx, k, nil, old, nil, 0)
 		return obj, err
 	}
-	return r.commit(request.awaited(ctx), k, obj, old, nil)
+	return r.commit(request.awaited(ctx), k, obj, old, nil, request.after.judged)
 }
 
 // mutateUpdate leaves a part, such as the status, to the Reviewer alone.

@@ -30,7 +30,7 @@ type access struct {
 
 // newAccess adds admitters to the registry, so it comes before the first write.
 func newAccess(dir *datadir.Dir, objects *registry.Registry, serverCA []byte, certificates auth.Authenticator, disabled parts.Set) (*access, error) {
-	tokens, err := token.NewIssuer(dir.Join("server", "tls", "service.key"), objects)
+	tokens, err := token.NewIssuer(dir.Join(datadir.ServiceKeyFile), objects)
 	if err != nil {
 		return nil, dir.Explain(err)
 	}

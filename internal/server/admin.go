@@ -15,12 +15,13 @@ import (
 
 	"mini/internal/client"
 	"mini/internal/client/remote"
+	"mini/internal/datadir"
 	"mini/internal/join"
 	"mini/internal/pki"
 )
 
 // adminKubeconfig, in the data directory, lets commands find the server wherever --write-kubeconfig points.
-const adminKubeconfig = "server/cred/admin.kubeconfig"
+const adminKubeconfig = datadir.CredentialsFolder + "/admin.kubeconfig"
 
 // Admin is the administrator's way to the server that runs on a data directory.
 type Admin struct {

@@ -13,6 +13,7 @@ import (
 	"mini/internal/aggregator"
 	"mini/internal/callout"
 	"mini/internal/client"
+	"mini/internal/datadir"
 	"mini/internal/kinds"
 	"mini/internal/parts"
 	"mini/internal/pki"
@@ -60,7 +61,7 @@ func (s *server) dialPod(ctx context.Context, pod *corev1.Pod, port uint16) (net
 
 // aggregationLoops also makes s.aggregator.
 func (s *server) aggregationLoops(ctx context.Context) []loop {
-	keys := &proxyKeys{folder: s.dir.Join("server", "tls")}
+	keys := &proxyKeys{folder: s.dir.Join(datadir.TLSFolder)}
 	s.aggregator = aggregator.New(s.api, callout.New(s.api, s.dialPod, keys.certificate))
 	if err := s.aggregator.Recall(ctx); err != nil {
 		s.log.Warnf("read the APIServices: %v", err)

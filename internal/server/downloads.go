@@ -4,16 +4,14 @@ import (
 	"net/http"
 	"path/filepath"
 
+	"mini/internal/datadir"
 	"mini/internal/downloads"
 	"mini/internal/pki"
 )
 
-// servingKey is in the data directory.
-const servingKey = "server/tls/serving.key"
-
 func (s *server) withDownloads(next http.Handler) http.Handler {
 	var ticket downloads.Ticket
-	key, err := s.keys.serving.KeepKey(s.dir.Join(servingKey))
+	key, err := s.keys.serving.KeepKey(s.dir.Join(datadir.ServingKeyFile))
 	if err == nil {
 		ticket, err = downloads.NewTicket(key)
 	}
@@ -28,7 +26,7 @@ func (s *server) withDownloads(next http.Handler) http.Handler {
 
 // DownloadTicket gives what a machine needs to install mini from the server.
 func (a *Admin) DownloadTicket() (downloads.Ticket, error) {
-	key, err := pki.ReadServingKey(filepath.Join(a.dataDir, servingKey))
+	key, err := pki.ReadServingKey(filepath.Join(a.dataDir, datadir.ServingKeyFile))
 	if err != nil {
 		return downloads.Ticket{}, err
 	}

@@ -23,10 +23,7 @@ func (s *server) inStep(ctx context.Context, next http.Handler) http.Handler {
 	if s.nodes.own != nil {
 		s.nodes.tunnels.Share(ctx, s.Node.Name, tunnel.Handler(s.nodes.own, s.api))
 	}
-	builtIn := map[string]bool{}
-	for _, k := range slices.Concat(kinds.Builtin(), kinds.Reviews()) {
-		builtIn[k.GVK.Group] = true
-	}
+	builtIn := kinds.OwnGroups()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		first, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 		if slices.Contains([]string{"livez", "readyz", "healthz", "version", "metrics"}, first) {

@@ -31,7 +31,7 @@ type keys struct {
 }
 
 func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
-	folder := dir.Join("server", "tls")
+	folder := dir.Join(datadir.TLSFolder)
 	k = &keys{}
 	if k.serverCA, err = pki.LoadAuthority(folder, "server-ca"); err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func loadKeys(dir *datadir.Dir, config Config) (k *keys, err error) {
 const adminName, adminUser = "client-admin", "system:admin"
 
 func (k *keys) loadAdmin(dir *datadir.Dir) (pki.Pair, error) {
-	return k.clientCA.LoadClient(dir.Join("server", "tls"), adminName, adminUser, auth.GroupMasters)
+	return k.clientCA.LoadClient(dir.Join(datadir.TLSFolder), adminName, adminUser, auth.GroupMasters)
 }
 
 // AdminKubeconfig reads the administrator's kubeconfig from a server's data directory.
@@ -77,7 +77,7 @@ func AdminKubeconfig(dataDir string) ([]byte, error) {
 }
 
 // DropAdmin makes the next start give the administrator a new key and certificate.
-func DropAdmin(dir *datadir.Dir) error { return pki.DropClient(dir.Join("server", "tls"), adminName) }
+func DropAdmin(dir *datadir.Dir) error { return pki.DropClient(dir.Join(datadir.TLSFolder), adminName) }
 
 // renewAdmin replaces the administrator's certificate if it is due, or with its key if forced.
 // Until the kubeconfigs are written it stays due.
@@ -87,7 +87,7 @@ func (k *keys) renewAdmin(dir *datadir.Dir, config Config, force bool) (renewed 
 	old := k.admin
 	switch {
 	case force:
-		k.admin, err = k.clientCA.ReplaceClient(dir.Join("server", "tls"), adminName, adminUser, auth.GroupMasters)
+		k.admin, err = k.clientCA.ReplaceClient(dir.Join(datadir.TLSFolder), adminName, adminUser, auth.GroupMasters)
 	case time.Now().Before(pki.RenewalDue(old)):
 		return false, nil
 	default:

@@ -101,19 +101,10 @@ func (s *server) joinPeers(ctx context.Context) (err error) {
 	if err := cmp.Or(s.checkNodeName(ctx), s.dialPeers()); err != nil {
 		return err
 	}
-	for faults := reconcile.NewHealth("datastore", s.log); ; {
-		switch err := s.announce(ctx); {
-		case errors.Is(err, store.ErrExists):
-			return fmt.Errorf("another server runs the node %s: choose another name with --node-name", s.Node.Name)
-		case ctx.Err() != nil:
-			return nil
-		case !errors.Is(err, store.ErrUnavailable):
-			return err
-		default:
-			s.Manager.Waiting("waiting for etcd")
-			faults.Fault(fmt.Errorf("%w; mini keeps trying", err))
-		}
+	if err = s.awaitEtcd(ctx, func() error { return s.announce(ctx) }); errors.Is(err, store.ErrExists) {
+		return fmt.Errorf("another server runs the node %s: choose another name with --node-name", s.Node.Name)
 	}
+	return err
 }
 
 // checkNodeName keeps a server from running the pods of an agent, unless it was that agent or has run them before.

@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/hex"
 	"errors"
@@ -22,18 +21,17 @@ import (
 // openRegistry writes a new encryption key only once the store has been read without the old
 // one, so that a key that is merely missing is never replaced.
 func openRegistry(ctx context.Context, dir *datadir.Dir, db store.Store, encrypt bool) (*registry.Registry, error) {
-	const keyBytes = 32
-	path := dir.Join("server", "cred", "encryption.key")
+	path := dir.Join(datadir.EncryptionKeyFile)
 	text, err := os.ReadFile(path)
 	missing := errors.Is(err, fs.ErrNotExist)
 	if err != nil && !missing {
 		return nil, err
 	}
-	key, err := hex.DecodeString(string(bytes.TrimSpace(text)))
 	if missing {
-		key = make([]byte, keyBytes)
-		_, _ = rand.Read(key)
-	} else if err != nil || len(key) != keyBytes {
+		text = store.NewKey()
+	}
+	key, err := hex.DecodeString(string(bytes.TrimSpace(text)))
+	if err != nil || len(key) != store.KeyBytes {
 		return nil, fmt.Errorf("%s is damaged: restore it from a backup", path)
 	}
 	cipher, err := store.NewCipher(key)
@@ -45,17 +43,14 @@ func openRegistry(ctx context.Context, dir *datadir.Dir, db store.Store, encrypt
 		return nil, fmt.Errorf("%w: restore %s from a backup", err, path)
 	}
 	if err == nil && missing {
-		err = writePrivate(path, hex.EncodeToString(key)+"\n")
+		err = writePrivate(path, string(text))
 	}
 	return objects, err
 }
 
-// tokenFile is in the data directory.
-const tokenFile = "server/node-token"
-
 // knownToken gives the zero value if none is given and none is kept.
 func knownToken(dir *datadir.Dir, given *join.Token) (token join.Token, err error) {
-	switch text, err := os.ReadFile(dir.Join(tokenFile)); {
+	switch text, err := os.ReadFile(dir.Join(datadir.TokenFile)); {
 	case given != nil:
 		return *given, nil
 	case errors.Is(err, fs.ErrNotExist):
@@ -63,13 +58,13 @@ func knownToken(dir *datadir.Dir, given *join.Token) (token join.Token, err erro
 		return token, err
 	default:
 		if token, err = join.ParseToken(string(text)); err != nil {
-			return token, fmt.Errorf("%s holds no usable token: remove it to have a new one made, or give --token", dir.Join(tokenFile))
+			return token, fmt.Errorf("%s holds no usable token: remove it to have a new one made, or give --token", dir.Join(datadir.TokenFile))
 		}
 	}
 	return token, nil
 }
 
-// loadToken gives the token with which agents join, and keeps it in tokenFile.
+// loadToken gives the token with which agents join, and keeps it in datadir.TokenFile.
 func loadToken(dir *datadir.Dir, given *join.Token, authority *x509.Certificate) (token join.Token, err error) {
 	if token, err = knownToken(dir, given); err != nil {
 		return token, err
@@ -78,7 +73,7 @@ func loadToken(dir *datadir.Dir, given *join.Token, authority *x509.Certificate)
 		token.Secret = join.NewSecret()
 	}
 	token.AuthorityHash = join.HashAuthority(authority)
-	return token, writePrivate(dir.Join(tokenFile), token.Text()+"\n")
+	return token, writePrivate(dir.Join(datadir.TokenFile), token.Text()+"\n")
 }
 
 func writePrivate(path, content string) error {

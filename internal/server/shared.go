@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mini/internal/controller/definition"
+	"mini/internal/datadir"
 	"mini/internal/datastore"
 	"mini/internal/join"
 	"mini/internal/metrics"
@@ -43,7 +44,7 @@ func (s *shared) failure() error {
 
 // openShared waits for etcd, which may well start later than mini.
 func (s *server) openShared(ctx context.Context) error {
-	if !missing(s.dir.Join(storeFile)) {
+	if !missing(s.dir.Join(datadir.StoreFile)) {
 		return fmt.Errorf("%s holds a cluster of its own: move that to the datastore with 'mini snapshot save' and "+
 			"'mini snapshot restore --latest --datastore-endpoint URL', or use an empty --data-dir", s.dir.Path)
 	}
@@ -51,22 +52,33 @@ func (s *server) openShared(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for faults := reconcile.NewHealth("datastore", s.log); ; {
+	err = s.awaitEtcd(ctx, func() error {
 		db, err := s.enter(ctx, place)
 		if err == nil {
 			s.shared = &shared{Shared: db, datastore: place, quota: s.StoreQuota}
 			s.db = s.shared
+		}
+		return err
+	})
+	if s.db == nil {
+		place.Close()
+	}
+	return s.dir.Explain(err)
+}
+
+// awaitEtcd repeats a step for as long as etcd cannot answer it. The end of ctx is no error.
+func (s *server) awaitEtcd(ctx context.Context, step func() error) error {
+	for faults := reconcile.NewHealth("datastore", s.log); ; {
+		err := step()
+		if ctx.Err() != nil {
 			return nil
 		}
-		if ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrRestoring) {
-			place.Close()
-			return s.dir.Explain(err)
+		if !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrRestoring) {
+			return err
 		}
-		if s.Manager.Waiting("waiting for etcd"); ctx.Err() == nil {
-			faults.Fault(fmt.Errorf("%w; mini keeps trying", err))
-		}
+		s.Manager.Waiting("waiting for etcd")
+		faults.Fault(fmt.Errorf("%w; mini keeps trying", err))
 		if !tunnel.Pause(ctx, time.Second) {
-			place.Close()
 			return nil
 		}
 	}
@@ -79,7 +91,7 @@ func (s *server) enter(ctx context.Context, place store.Datastore) (store.Shared
 	}
 	err = datastore.Enter(ctx, s.dir.Path, s.Datastore, place, datastore.Token{Secret: token.Secret, Make: func() (string, error) {
 		secret := join.NewSecret()
-		return secret, writePrivate(s.dir.Join(tokenFile), secret+"\n")
+		return secret, writePrivate(s.dir.Join(datadir.TokenFile), secret+"\n")
 	}})
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"mini/internal/datadir"
 	"mini/internal/datastore"
 	"mini/internal/metrics"
 	"mini/internal/status"
@@ -17,9 +18,6 @@ import (
 
 // DefaultStoreQuota is in bytes.
 const DefaultStoreQuota = bolt.DefaultQuotaBytes
-
-// storeFile is in the data directory.
-const storeFile = "server/db/state.db"
 
 // backend is a store that can say how it is doing.
 type backend interface {
@@ -37,7 +35,7 @@ func (s *server) openStore(ctx context.Context) error {
 	if note, _ := datastore.ReadNote(s.dir.Path); note != nil {
 		return fmt.Errorf("the cluster of %s is in etcd: give --datastore-endpoint, or bring it to this machine with 'mini snapshot restore'", s.dir.Path)
 	}
-	path := s.dir.Join(storeFile)
+	path := s.dir.Join(datadir.StoreFile)
 	// An empty cluster would end every pod and turn every agent away. Removing the whole folder asks for one.
 	if missing(path) && !missing(filepath.Dir(path)) && !missing(s.dir.Join(adminKubeconfig)) {
 		return fmt.Errorf("%s has gone, although a server has run here: mount its disk, or go back to the last good snapshot with "+

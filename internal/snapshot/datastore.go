@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"mini/internal/datadir"
 	"mini/internal/datastore"
 	"mini/internal/join"
 	"mini/internal/store"
@@ -51,7 +52,7 @@ func RestoreShared(ctx context.Context, dataDir string, in io.Reader, config dat
 // stageShared completes the files of a server that uses a datastore, and gives its charter.
 func (j job) stageShared(config datastore.Config, token *join.Token) ([]byte, error) {
 	if token == nil {
-		text, _ := os.ReadFile(j.Path(tokenFile))
+		text, _ := os.ReadFile(j.Path(datadir.TokenFile))
 		saved, err := join.ParseToken(string(text))
 		if token = &saved; err != nil {
 			return nil, errors.New("it holds no usable token: give --token")
@@ -59,10 +60,10 @@ func (j job) stageShared(config datastore.Config, token *join.Token) ([]byte, er
 	}
 	keys, err := datastore.CompleteKeys(j.Path(""))
 	if err == nil {
-		err = j.addKey(member{tokenFile, []byte(token.Text() + "\n")})
+		err = j.addKey(member{datadir.TokenFile, []byte(token.Text() + "\n")})
 	}
 	if err == nil {
-		err = j.addKey(member{datastore.NoteFile, datastore.Note{Config: config, Cluster: keys.Cluster()}.Content()})
+		err = j.addKey(member{datadir.DatastoreFile, datastore.Note{Config: config, Cluster: keys.Cluster()}.Content()})
 	}
 	if err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func (j job) stageShared(config datastore.Config, token *join.Token) ([]byte, er
 // takeShared reads the datastore of a server that is not running.
 func takeShared(ctx context.Context, dataDir string, note *datastore.Note, out io.Writer) error {
 	if !note.Used() {
-		return fmt.Errorf("%s is damaged: start the server to have it written again", datastore.NoteFile)
+		return fmt.Errorf("%s is damaged: start the server to have it written again", datadir.DatastoreFile)
 	}
 	source, err := note.Dial()
 	if err != nil {
@@ -81,7 +82,7 @@ func takeShared(ctx context.Context, dataDir string, note *datastore.Note, out i
 	}
 	defer source.Close()
 	// The snapshot gets this machine's keys, which must be those of the objects.
-	text, _ := os.ReadFile(filepath.Join(dataDir, tokenFile))
+	text, _ := os.ReadFile(filepath.Join(dataDir, datadir.TokenFile))
 	token, _ := join.ParseToken(string(text))
 	if err := note.Verify(ctx, source, token.Secret); err != nil {
 		return err

@@ -71,9 +71,9 @@ func FolderOf(ctx context.Context, dataDir string) string {
 
 // CheckServer fails for a data directory that has no store.
 func CheckServer(dataDir string) error {
-	_, err := os.Stat(filepath.Join(dataDir, storeFile))
+	_, err := os.Stat(filepath.Join(dataDir, datadir.StoreFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(filepath.Join(dataDir, datastore.NoteFile))
+		_, err = os.Stat(filepath.Join(dataDir, datadir.DatastoreFile))
 	}
 	switch {
 	case datadir.Replacing(dataDir):
@@ -112,7 +112,7 @@ func Take(ctx context.Context, dataDir string, out io.Writer) error {
 	} else if note != nil {
 		return takeShared(ctx, dir.Path, note, out)
 	}
-	db, err := bolt.Open(dir.Join(storeFile), bolt.Options{})
+	db, err := bolt.Open(dir.Join(datadir.StoreFile), bolt.Options{})
 	if err != nil {
 		return err
 	}

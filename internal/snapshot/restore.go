@@ -10,7 +10,6 @@ import (
 
 	"mini/internal/atomicfile"
 	"mini/internal/datadir"
-	"mini/internal/datastore"
 	"mini/internal/store/bolt"
 )
 
@@ -39,7 +38,7 @@ func revisionAfter(header Header, replacedCeiling int64, now time.Time) int64 {
 // the folder that keeps the old ones, if there were any. A snapshot with any fault changes nothing.
 func Restore(dataDir string, in io.Reader) (header Header, kept string, err error) {
 	return restore(dataDir, in, func(j job) error {
-		return bolt.Build(j.Path(storeFile), func(addRecord func(_, _ string, _ []byte) error) (int64, error) {
+		return bolt.Build(j.Path(datadir.StoreFile), func(addRecord func(_, _ string, _ []byte) error) (int64, error) {
 			if err := j.rest(j.addKey, addRecord); err != nil {
 				return 0, err
 			}
@@ -64,7 +63,7 @@ func (j job) addKey(m member) error {
 }
 
 func (j job) nextRevision() int64 {
-	return revisionAfter(j.header, bolt.CeilingOf(j.dir.Join(storeFile)), time.Now())
+	return revisionAfter(j.header, bolt.CeilingOf(j.dir.Join(datadir.StoreFile)), time.Now())
 }
 
 func restore(dataDir string, in io.Reader, fill func(job) error) (header Header, kept string, err error) {
@@ -85,7 +84,7 @@ func restore(dataDir string, in io.Reader, fill func(job) error) (header Header,
 	}
 	defer replacement.Abandon()
 	if err = fill(job{r, replacement, dir}); err == nil {
-		kept, err = replacement.Commit(append(keyParts(), storeFile, datastore.NoteFile)...)
+		kept, err = replacement.Commit(append(keyParts(), datadir.StoreFile, datadir.DatastoreFile)...)
 	}
 	return r.header, kept, dir.Explain(err)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mini/internal/alarm"
+	"mini/internal/pause"
 	"mini/internal/reconcile"
 	"mini/internal/store"
 )
@@ -34,18 +35,14 @@ type Schedule struct {
 // Run wakes once in each interval, and writes only if no good snapshot has the present state.
 func (s Schedule) Run(ctx context.Context, health *reconcile.Health) error {
 	health.Ready()
-	for wait, first := min(settling, s.Interval), true; ; first = false {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(wait):
-		}
+	for wait, first := min(settling, s.Interval), true; pause.For(ctx, wait); first = false {
 		var err error
 		if wait, err = s.step(ctx, first); err != nil && ctx.Err() == nil {
 			health.Fault(fmt.Errorf("save a snapshot in %s: %w", s.Folder, err))
 			wait = min(retryAfter, s.Interval)
 		}
 	}
+	return nil
 }
 
 // step asks the wall clock only after a start, and then only whether to wait, so that a server which

@@ -38,7 +38,7 @@ type server struct {
 }
 
 func openServer(t *testing.T, dir string) server {
-	db := must(bolt.Open(filepath.Join(dir, storeFile), bolt.Options{}))
+	db := must(bolt.Open(filepath.Join(dir, datadir.StoreFile), bolt.Options{}))
 	t.Cleanup(func() { _ = db.Close() })
 	fixture.Must(t, db.Register(t.Context(), storetest.Things(false)))
 	return server{Source{dir, db}, db, t}
@@ -46,7 +46,7 @@ func openServer(t *testing.T, dir string) server {
 
 func newServer(t *testing.T, authority string) server {
 	s := openServer(t, t.TempDir())
-	s.file(authorityFile, authority)
+	s.file(datadir.AuthorityFile, authority)
 	s.file("server/cred/sub/some.key", "key")
 	s.file("server/node-token", "token")
 	s.put("default/a: 100%", "one")
@@ -97,7 +97,7 @@ func TestARestoreBringsBackEverythingAndKeepsWhatItReplaces(t *testing.T) {
 	other.file("server/tls/stray.key", "stray")
 	other.file("server/manifests/app.yaml", "app")
 	fixture.Must(t, other.Store.Close())
-	old := contents(other.DataDir, append(keyParts(), storeFile)...)
+	old := contents(other.DataDir, append(keyParts(), datadir.StoreFile)...)
 
 	_, kept, err := Restore(other.DataDir, bytes.NewReader(s.snapshot()))
 	fixture.Must(t, err)
@@ -259,9 +259,9 @@ func TestTheFolderOfAStoppedServerIsTheOneItLastUsed(t *testing.T) {
 func TestASaveCompletesARestoreThatWasCutShort(t *testing.T) {
 	s := newServer(t, "ca")
 	fixture.Must(t, s.Store.Close())
-	s.file("server/restore/parts", storeFile)
-	s.file("server/restore/new/"+storeFile, "")
-	fixture.Must(t, os.Rename(filepath.Join(s.DataDir, storeFile), filepath.Join(s.DataDir, "server/restore/new", storeFile)))
+	s.file("server/restore/parts", datadir.StoreFile)
+	s.file("server/restore/new/"+datadir.StoreFile, "")
+	fixture.Must(t, os.Rename(filepath.Join(s.DataDir, datadir.StoreFile), filepath.Join(s.DataDir, "server/restore/new", datadir.StoreFile)))
 	var out bytes.Buffer
 	fixture.Must(t, Take(t.Context(), s.DataDir, &out))
 	fixture.Same(t, "objects", must(Verify(&out)).Objects, 1)
@@ -303,7 +303,7 @@ func TestAServerThatIsOffEachNightSavesWhateverItsClockSays(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				time.Sleep(clock)
 				s := openServer(t, dir)
-				s.file(authorityFile, "ca")
+				s.file(datadir.AuthorityFile, "ca")
 				s.put(fmt.Sprint("default/", boot), "")
 				day, stop := context.WithTimeout(t.Context(), 12*time.Hour)
 				defer stop()

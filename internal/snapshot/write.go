@@ -39,13 +39,11 @@ const (
 	// failureMember ends a stream whose writer failed, and holds the reason.
 	failureMember  = "failed"
 	maxMemberBytes = 16 << 20
-
-	storeFile     = "server/db/state.db"
-	tokenFile     = "server/node-token"
-	authorityFile = "server/tls/server-ca.crt"
 )
 
-func keyParts() []string { return []string{"server/tls", "server/cred", tokenFile} }
+func keyParts() []string {
+	return []string{datadir.TLSFolder, datadir.CredentialsFolder, datadir.TokenFile}
+}
 
 // Header describes a snapshot.
 type Header struct {
@@ -100,12 +98,12 @@ func (s Source) readKeys() (keys []member, header Header, err error) {
 		}
 		keys = append(keys, member{name, content})
 		addToDigest(digest, member{name, content})
-		if name == authorityFile {
+		if name == datadir.AuthorityFile {
 			header.Cluster = fmt.Sprintf("%.6x", sha256.Sum256(content))
 		}
 	}
 	if header.Keys = fmt.Sprintf("%x", digest.Sum(nil)); header.Cluster == "" {
-		return nil, header, fmt.Errorf("%s is missing", filepath.Join(s.DataDir, authorityFile))
+		return nil, header, fmt.Errorf("%s is missing", filepath.Join(s.DataDir, datadir.AuthorityFile))
 	}
 	return keys, header, nil
 }
@@ -166,7 +164,7 @@ func writeMembers(dump store.Dump, header Header, keys []member, add func(member
 
 func isKey(name string) bool {
 	for _, part := range keyParts() {
-		if name == part && filepath.Base(part) == "node-token" || strings.HasPrefix(name, part+"/") {
+		if name == part && part == datadir.TokenFile || strings.HasPrefix(name, part+"/") {
 			return fs.ValidPath(name)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"mini/internal/datadir"
 	"mini/internal/reconcile"
 	"mini/internal/version"
 )
@@ -80,7 +81,7 @@ type Store struct {
 
 // ReadStore gives nil for a data directory without a store.
 func ReadStore(dataDir string) *Store {
-	info, err := os.Stat(filepath.Join(dataDir, "server", "db", "state.db"))
+	info, err := os.Stat(filepath.Join(dataDir, datadir.StoreFile))
 	if err != nil {
 		return nil
 	}
@@ -139,7 +140,7 @@ func blank(dataDir string) *Report {
 func New(dataDir string) *Report {
 	r := blank(dataDir)
 	r.Certificates = ReadCertificates(dataDir)
-	_, noDatastore := os.Stat(filepath.Join(dataDir, "server", "datastore.json"))
+	_, noDatastore := os.Stat(filepath.Join(dataDir, datadir.DatastoreFile))
 	if r.Store = ReadStore(dataDir); r.Store != nil || noDatastore == nil {
 		r.Role = Server
 	} else if _, err := os.Stat(filepath.Join(dataDir, "agent", "tls")); err == nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -141,7 +142,17 @@ func (c *Collection) unwrap(key string, record []byte) (p payload, revision int6
 	return p, revision, err
 }
 
-// NewCipher gives a Collection's Cipher for a key of 32 bytes.
+// KeyBytes is the length of a key for NewCipher.
+const KeyBytes = 32
+
+// NewKey gives the content of a key file: a random key in hexadecimal, on one line.
+func NewKey() []byte {
+	key := make([]byte, KeyBytes)
+	_, _ = rand.Read(key)
+	return fmt.Appendf(nil, "%x\n", key)
+}
+
+// NewCipher gives a Collection's Cipher.
 func NewCipher(key []byte) (cipher.AEAD, error) {
 	block, err := aes.NewCipher(key)
 	if err != nil {

@@ -29,7 +29,7 @@ func checkDataDir(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	marked := slices.ContainsFunc([]string{"server/db/state.db", "server/tls/server-ca.crt", "agent/image-store", "agent/tls"},
+	marked := slices.ContainsFunc([]string{datadir.StoreFile, datadir.AuthorityFile, "agent/image-store", "agent/tls"},
 		func(mark string) bool { return exists(filepath.Join(dir, mark)) })
 	foreign := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !slices.Contains(ownEntries(), entry.Name()) })
 	if lock, err := os.Lstat(filepath.Join(dir, "lock")); err == nil && lock.Mode().IsRegular() && (marked || !foreign) {

@@ -18,7 +18,7 @@ import (
 const (
 	podsOnEachNode = 30
 	// churnRate is the pods that rolling updates replace each second, for churnTime.
-	churnRate, churnTime = 25, 20 * time.Second
+	churnRate, churnTime = 50, 20 * time.Second
 	// verdictTime is longer than the 40 s of silence after which the server gives a node up.
 	verdictTime = 45 * time.Second
 	// aboutTenTimes is what ten times the size may cost.
@@ -63,6 +63,7 @@ func (t *trial) note(name, unit string, value float64, limit bound) {
 		f.limit = limit
 	}
 	t.figures = append(t.figures, f)
+	progress("%s: %s %s", f.name, number(value), unit)
 }
 
 // noteCost is note for a figure that may grow so many times with the size.

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -79,7 +80,7 @@ func repeated(times int, once group) group {
 	}
 }
 
-// measure gives the figures that it has, even if it fails.
+// measure goes on after a group has failed, and gives the figures of the others.
 func measure(ctx context.Context, names []string, o options) (figures []figure, err error) {
 	for _, name := range names {
 		if groups[name] == nil {
@@ -91,13 +92,19 @@ func measure(ctx context.Context, names []string, o options) (figures []figure, 
 		return nil, err
 	}
 	for _, name := range names {
-		more, err := groups[name](ctx, lan, o)
-		if err != nil {
-			return figures, fmt.Errorf("%s: %w", name, err)
+		progress("measuring %s", name)
+		more, failure := groups[name](ctx, lan, o)
+		if figures = append(figures, more...); failure != nil {
+			progress("%s has failed", name)
+			err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
 		}
-		figures = append(figures, more...)
 	}
-	return figures, nil
+	return figures, err
+}
+
+// progress is for whoever waits: the table comes only at the end.
+func progress(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }
 
 func main() {

@@ -18,6 +18,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"mini/internal/pause"
 )
 
 const (
@@ -74,7 +76,7 @@ func (t Target) Hook(ctx context.Context, hook *corev1.LifecycleHandler) error {
 		_, err := t.get(ctx, hook.HTTPGet)
 		return err
 	case hook.Sleep != nil:
-		sleep(ctx, time.Duration(min(hook.Sleep.Seconds, 1<<31))*time.Second)
+		pause.For(ctx, time.Duration(min(hook.Sleep.Seconds, 1<<31))*time.Second)
 		return ctx.Err()
 	}
 	return errors.New("a hook must be exec, httpGet or sleep")
@@ -218,10 +220,3 @@ func (t Target) newRequest(ctx context.Context, action *corev1.HTTPGetAction) (*
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
 
 // sleep reports whether ctx is still alive.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
-	return ctx.Err() == nil
-}

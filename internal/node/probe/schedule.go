@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"mini/internal/pause"
 )
 
 // Schedule repeats a probe and applies its thresholds.
@@ -34,7 +36,7 @@ func (s Schedule) Run(ctx context.Context) {
 	if delay <= 0 && !s.Eager {
 		delay = period
 	}
-	if !sleep(ctx, delay) {
+	if !pause.For(ctx, delay) {
 		return
 	}
 	shortest := 5 * time.Millisecond
@@ -77,7 +79,7 @@ func (s Schedule) Run(ctx context.Context) {
 			// Noticed at most half again as late as it came up: 20 extra attempts in 10 s.
 			wait = min(wait, max(shortest, time.Since(began)/2))
 		}
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return
 		}
 	}

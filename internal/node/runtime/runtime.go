@@ -31,6 +31,7 @@ import (
 
 	"mini/internal/embedded"
 	"mini/internal/node/keeper"
+	"mini/internal/pause"
 )
 
 // Config says where a node keeps its containers.
@@ -233,10 +234,8 @@ func (r *Runtime) listen(ctx context.Context, conn *keeper.Conn) {
 		// At once, unless this keeper hardly lived.
 		delay := max(0, 100*time.Millisecond-time.Since(connected))
 		for reported := false; ; delay = min(2*delay+time.Second, time.Minute) {
-			select {
-			case <-ctx.Done():
+			if !pause.For(ctx, delay) {
 				return
-			case <-time.After(delay):
 			}
 			if conn, err = r.reachKeeper(); err == nil {
 				r.catchUp(conn)

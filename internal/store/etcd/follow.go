@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"mini/internal/pause"
 	"mini/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (s *Store) follow() {
 		if errors.Is(err, errReplaced) || errors.Is(err, store.ErrDamaged) {
 			s.end(err)
 		}
-		if s.hasten(); !pause(s.life, retryPause) {
+		if s.hasten(); !pause.For(s.life, retryPause) {
 			return
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"mini/internal/pause"
 )
 
 // compactEvery is also the least that etcd keeps of its history, for servers that were cut off.
@@ -52,7 +54,7 @@ func (s *Store) Campaign(ctx context.Context) (context.Context, error) {
 				return term, nil
 			}
 		}
-		if !pause(ctx, retryPause) || s.life.Err() != nil {
+		if !pause.For(ctx, retryPause) || s.life.Err() != nil {
 			return nil, cmp.Or(ctx.Err(), context.Cause(s.life))
 		}
 	}
@@ -95,7 +97,7 @@ func (s *Store) depose(t *term) {
 
 // compact has the leader drop etcd's history, which would otherwise fill it.
 func (s *Store) compact() {
-	for earlier := int64(0); pause(s.life, compactEvery); {
+	for earlier := int64(0); pause.For(s.life, compactEvery); {
 		s.mu.Lock()
 		leading, now := s.term != nil, s.applied
 		s.mu.Unlock()

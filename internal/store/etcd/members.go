@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"mini/internal/pause"
 	"mini/internal/store"
 )
 
@@ -140,18 +141,9 @@ func (d *Datastore) try(ctx context.Context, limit time.Duration, call func(cont
 // persist tries until it has an answer or ctx ends.
 func (d *Datastore) persist(ctx context.Context, limit time.Duration, call func(context.Context, *member) error) error {
 	for {
-		if err := d.try(ctx, limit, call); err == nil || refused(err) || !pause(ctx, retryPause) {
+		if err := d.try(ctx, limit, call); err == nil || refused(err) || !pause.For(ctx, retryPause) {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) (lasted bool) {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"mini/internal/pause"
 	"mini/internal/store"
 )
 
@@ -174,7 +175,7 @@ func (s *Store) beat() {
 			s.options.Reachable(fault)
 		}
 		if down = fault != nil; err != nil && !refused(err) {
-			pause(s.life, retryPause)
+			pause.For(s.life, retryPause)
 			continue
 		}
 		select {
