@@ -29,6 +29,6 @@ func limitHeadroom(ctx context.Context) {
 	}
 }
 
-// headroomPercent gives room for 224 MiB of garbage, but for no less than half of the live heap,
+// headroomPercent gives room for 288 MiB of garbage, but for no less than half of the live heap,
 // or collections would take ever more of the time.
-func headroomPercent(live uint64) int { return int(min(100, max(50, 100*(224<<20)/max(live, 1)))) }
+func headroomPercent(live uint64) int { return int(min(100, max(50, 100*(288<<20)/max(live, 1)))) }

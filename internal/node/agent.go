@@ -117,7 +117,7 @@ type Agent struct {
 }
 
 // New adopts the containers that are running, and changes none of them.
-func New(config Config) (*Agent, error) {
+func New(config Config) (_ *Agent, err error) {
 	if config.Name == "" || config.DataDir == "" || config.RunDir == "" || !config.ClusterCIDR.IsValid() {
 		return nil, errors.New("a node needs a name, a data directory, a run directory and the cluster's pod range")
 	}
@@ -131,10 +131,14 @@ func New(config Config) (*Agent, error) {
 		events: make(chan event, eventBacklog), faults: reconcile.NewHealth("pod-tasks", config.Log)}
 	a.services.known = make(chan struct{})
 	a.readAddress()
-	var err error
 	if err := a.openImages(); err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			a.imageWork.endHeadStart()
+		}
+	}()
 	if a.machine, err = inspectMachine(config); err != nil {
 		return nil, err
 	}
@@ -176,6 +180,7 @@ func (a *Agent) Start(ctx context.Context, supervisor *reconcile.Supervisor) {
 // Close comes after the loops have stopped. It leaves every container running, unless the
 // machine is going down.
 func (a *Agent) Close() {
+	a.imageWork.endHeadStart()
 	a.tasks.Wait()
 	if a.systemStopping() {
 		a.powerOff(powerOffBound)

@@ -42,6 +42,10 @@ func (c ImageConfig) options(log logrus.FieldLogger) image.Options {
 }
 
 type imageWork struct {
+	inbox *image.Inbox
+	// headStart closes once the look at the inbox that began before the loops is over.
+	headStart       chan struct{}
+	cancelHeadStart context.CancelFunc
 	// listed are the images that the lists in agent/images/ name. It is nil until those are read.
 	listed atomic.Pointer[[]string]
 	// Each holds at most one request.
@@ -58,8 +62,22 @@ func nudge(requests chan<- struct{}) {
 
 func (a *Agent) openImages() (err error) {
 	a.imageWork.pullListed, a.imageWork.checkDisk = make(chan struct{}, 1), make(chan struct{}, 1)
-	a.images, err = image.Open(a.dir("image-store"), a.config.Images.options(a.config.Log))
-	return err
+	if a.images, err = image.Open(a.dir("image-store"), a.config.Images.options(a.config.Log)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	a.imageWork.inbox, a.imageWork.headStart, a.imageWork.cancelHeadStart = a.images.Inbox(a.dir("images")), make(chan struct{}), cancel
+	// The first pods wait for the archives, so those are read beside the rest of the start. The loop meets any fault again.
+	go func() {
+		defer close(a.imageWork.headStart)
+		_ = reconcile.Recovering(func() error { _, err := a.readImageFiles(ctx); return err })
+	}()
+	return nil
+}
+
+func (w *imageWork) endHeadStart() {
+	w.cancelHeadStart()
+	<-w.headStart
 }
 
 func (a *Agent) startImages(ctx context.Context, supervisor *reconcile.Supervisor) {
@@ -80,8 +98,9 @@ func (a *Agent) followImageFiles(ctx context.Context, health *reconcile.Health) 
 	if file := a.config.Images.RegistriesFile; file != "" {
 		dirs = append(dirs, filepath.Dir(file))
 	}
-	inbox := a.images.Inbox(dirs[0])
-	followFolders(ctx, health, dirs, func() (time.Duration, error) { return a.readImageFiles(ctx, inbox) }, func() {
+	defer context.AfterFunc(ctx, a.imageWork.cancelHeadStart)()
+	<-a.imageWork.headStart
+	followFolders(ctx, health, dirs, func() (time.Duration, error) { return a.readImageFiles(ctx) }, func() {
 		if !a.imported.Swap(true) {
 			a.syncAll()
 			a.nodeChanges.add(struct{}{})
@@ -132,12 +151,12 @@ func awaitRequest(ctx context.Context, requests <-chan struct{}, limit time.Dura
 	return ctx.Err() == nil
 }
 
-func (a *Agent) readImageFiles(ctx context.Context, inbox *image.Inbox) (again time.Duration, err error) {
+func (a *Agent) readImageFiles(ctx context.Context) (again time.Duration, err error) {
 	if a.images.RegistriesChanged() {
 		a.tellWorkers((*worker).retryPulls)
 		nudge(a.imageWork.pullListed)
 	}
-	scan, err := inbox.Scan(ctx)
+	scan, err := a.imageWork.inbox.Scan(ctx)
 	if err != nil {
 		a.imageWork.listed.CompareAndSwap(nil, new([]string)) // or nothing would ever be collected
 		return 0, err

@@ -50,8 +50,21 @@ type scratch struct {
 	feasible       []*nodeInfo
 	rejections     []rejection
 	totals, points []int64
+	charges        []float64
+	// sums are lent out until the next cycle begins.
+	sums []int64
 	// cursor is where the next search begins, so that partial ones cover all nodes in turn.
 	cursor int
+}
+
+// lendSums is t.newSums for one cycle. A cycle that asks again and again, as preemption does, gets new ones.
+func (s *scratch) lendSums(t *topology) domainSums {
+	used := len(s.sums)
+	if used > 4*t.size {
+		return t.newSums()
+	}
+	s.sums = append(s.sums, make([]int64, t.size)...)
+	return domainSums{t, s.sums[used:]}
 }
 
 // cycle is one attempt to place one pod.
@@ -90,6 +103,7 @@ type rejection struct {
 
 // begin starts a cycle. Until end, the pod is on no node, and room that is held for less important pods is free.
 func (s *state) begin(ctx context.Context, l *lookup, p *podInfo) (c *cycle, end func()) {
+	s.sums = s.sums[:0]
 	c = &cycle{ctx: ctx, state: s, lookup: l, profile: s.config.profile(p.Spec.SchedulerName), pod: p}
 	c.choosy = len(p.Spec.NodeSelector) > 0 || c.requiredTerms() != nil
 	return c, s.without(s.nominees, func(other *podInfo) bool { return other == p || other.priority < p.priority })

@@ -14,8 +14,6 @@ type spread struct {
 	corev1.TopologySpreadConstraint
 	group *group
 	domainSums
-	// eligible is by domain: whether it has a node that counts.
-	eligible []bool
 }
 
 // constraints gives the pod's own of one kind, or else the profile's defaults.
@@ -40,7 +38,7 @@ func (c *cycle) appendSpread(spreads []spread, given corev1.TopologySpreadConstr
 		selector = labels.Nothing()
 	}
 	return append(spreads, spread{
-		TopologySpreadConstraint: given, domainSums: c.state.topology(given.TopologyKey).newSums(),
+		TopologySpreadConstraint: given, domainSums: c.state.lendSums(c.state.topology(given.TopologyKey)),
 		group: c.state.group(matcher{{selector: selector, namespaces: []string{c.pod.Namespace}}}, c.pod),
 	})
 }
@@ -54,22 +52,19 @@ func inAll(spreads []spread, n *nodeInfo) bool {
 	return true
 }
 
-// countPods fills in the sums. If strict, nodes that lack one of the labels count for none of the constraints.
+// counts reports whether a node's pods count for s. If strict, nodes that lack one of the labels count for none of the constraints.
+func (c *cycle) counts(s *spread, n *nodeInfo, spreads []spread, strict bool) bool {
+	return (!strict || inAll(spreads, n)) &&
+		(ptr.Deref(s.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) != corev1.NodeInclusionPolicyHonor || c.selects(n)) &&
+		(ptr.Deref(s.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) != corev1.NodeInclusionPolicyHonor || c.untolerated(n.hardTaints) == 0)
+}
+
+// countPods fills in the sums. It looks only at the nodes that have such pods.
 func (c *cycle) countPods(spreads []spread, strict bool) {
-	counted := make([]bool, len(c.state.nodes))
 	for i := range spreads {
 		s := &spreads[i]
-		s.eligible = make([]bool, s.size)
-		byAffinity := ptr.Deref(s.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyHonor
-		byTaints := ptr.Deref(s.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyHonor
-		for j, n := range c.state.nodes {
-			counted[j] = (!strict || inAll(spreads, n)) && (!byAffinity || c.selects(n)) && (!byTaints || c.untolerated(n.hardTaints) == 0)
-			if counted[j] {
-				s.eligible[s.domain[j]] = true
-			}
-		}
 		for n, count := range s.group.live {
-			if n.Node != nil && counted[n.index] {
+			if n.Node != nil && c.counts(s, n, spreads, strict) {
 				s.add(n, count)
 			}
 		}
@@ -86,9 +81,10 @@ func topologySpread(c *cycle) check {
 	limits := make([]int64, len(spreads))
 	for i, s := range spreads {
 		fewest, domains := int64(math.MaxInt32), int32(0)
-		for domain, eligible := range s.eligible {
-			if eligible {
-				fewest, domains = min(fewest, s.sums[domain]), domains+1
+		seen := make([]bool, s.size)
+		for j, n := range c.state.nodes {
+			if domain := s.domain[j]; !seen[domain] && c.counts(&spreads[i], n, spreads, true) {
+				seen[domain], fewest, domains = true, min(fewest, s.sums[domain]), domains+1
 			}
 		}
 		if domains < ptr.Deref(s.MinDomains, 1) {
@@ -134,7 +130,8 @@ func (c *cycle) rateSpread(spreads []spread, strict bool, nodes []*nodeInfo, poi
 	}
 	c.countPods(spreads, strict)
 	rated := func(n *nodeInfo) bool { return !strict || inAll(spreads, n) }
-	charges := make([]float64, len(nodes))
+	c.state.charges = append(c.state.charges[:0], make([]float64, len(nodes))...)
+	charges := c.state.charges
 	for i := range spreads {
 		s, domains := &spreads[i], 0
 		seen := make([]bool, s.size)

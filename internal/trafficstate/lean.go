@@ -24,17 +24,30 @@ func Lean(obj client.Object) client.Object {
 		lean.ObjectMeta = leanMeta(obj.ObjectMeta)
 		return &lean
 	case *discoveryv1.EndpointSlice:
-		lean := *obj
-		lean.ObjectMeta, lean.Endpoints = leanMeta(obj.ObjectMeta), slices.Clone(obj.Endpoints)
-		for i, e := range lean.Endpoints {
-			// A node without its server looks for its own pods among those that are not ready.
-			if ptr.Deref(e.Conditions.Ready, true) {
-				lean.Endpoints[i].TargetRef = nil
-			}
-		}
-		return &lean
+		return leanSlice(*obj)
 	}
 	return obj
+}
+
+func leanSlice(slice discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	service, named := slice.Labels[discoveryv1.LabelServiceName]
+	slice.ObjectMeta = metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, ResourceVersion: slice.ResourceVersion}
+	if named {
+		slice.Labels = map[string]string{discoveryv1.LabelServiceName: service}
+	}
+	slice.Endpoints = slices.Clone(slice.Endpoints)
+	for i := range slice.Endpoints {
+		e := &slice.Endpoints[i]
+		e.Zone = nil
+		// A node without its server looks for its own pods among those that are not ready.
+		if is := e.Conditions; ptr.Deref(is.Ready, true) {
+			if e.TargetRef = nil; ptr.Deref(is.Serving, true) && !ptr.Deref(is.Terminating, false) {
+				// That is what no conditions mean.
+				e.Conditions = discoveryv1.EndpointConditions{}
+			}
+		}
+	}
+	return &slice
 }
 
 func leanMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {

@@ -34,6 +34,7 @@ var groups = map[string]group{
 	"api":       series(compare(writesRound), measureUnread, measureLists),
 	"basics":    series(compare(append(podsRounds, idleRound)...), measureAgents),
 	"burst":     measureBurst,
+	"cold":      compare(make([][]step, 5)...),
 	"compare":   compare(append(podsRounds, slices.Concat(idleRound, writesRound))...),
 	"confined":  repeated(3, measureConfined),
 	"cycles":    measureCycles,

@@ -1,0 +1,38 @@
+package trafficstate
+
+import (
+	"reflect"
+	"testing"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+func TestALeanSliceMeansWhatTheWholeOneDoes(t *testing.T) {
+	whole := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "shop", Name: "web-abcde", GenerateName: "web-", UID: "u", ResourceVersion: "7",
+		Labels: map[string]string{discoveryv1.LabelServiceName: "web", "team": "a"},
+	}}
+	states := []*bool{nil, new(true), new(false)}
+	for i := range 27 {
+		whole.Endpoints = append(whole.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{"10.42.0.2"}, Hostname: new("h"), NodeName: new("n"), Zone: new("z"),
+			Conditions: discoveryv1.EndpointConditions{Ready: states[i%3], Serving: states[i/3%3], Terminating: states[i/9]},
+		})
+	}
+	meaning := func(e discoveryv1.Endpoint) []any {
+		return []any{e.Addresses, *e.Hostname, *e.NodeName, ptr.Deref(e.Conditions.Ready, true), ptr.Deref(e.Conditions.Serving, true), ptr.Deref(e.Conditions.Terminating, false)}
+	}
+	before := whole.DeepCopy()
+	lean := Lean(whole).(*discoveryv1.EndpointSlice)
+	for i, e := range whole.Endpoints {
+		if got := meaning(lean.Endpoints[i]); !reflect.DeepEqual(got, meaning(e)) {
+			t.Errorf("%v became %v", meaning(e), got)
+		}
+	}
+	want := metav1.ObjectMeta{Namespace: "shop", Name: "web-abcde", UID: "u", ResourceVersion: "7", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}
+	if !reflect.DeepEqual(lean.ObjectMeta, want) || lean.Size() >= whole.Size() || !reflect.DeepEqual(whole, before) {
+		t.Errorf("got %v from %v", lean, whole)
+	}
+}
