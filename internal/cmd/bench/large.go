@@ -23,6 +23,9 @@ const (
 	verdictTime = 45 * time.Second
 	// aboutTenTimes is what ten times the size may cost.
 	aboutTenTimes = 12
+	// fillGrowth is for filling the cluster, in which ten times the nodes each hear of ten times the
+	// Services. That part is a hundred times the work, and most of it is the nodes', on the same cores.
+	fillGrowth = 15
 )
 
 // trial is one cluster of simulated nodes, and what has been measured on it.
@@ -139,7 +142,7 @@ func (t *trial) fill(ctx context.Context) error {
 	t.note("pods created and scheduled, while the nodes start them", "a second", float64(t.pods)/allBound.Seconds(), bound{})
 	t.note("all pods Ready, and every node knows their endpoints", "s", allKnown.Seconds(), bound{})
 	t.note("API p99 meanwhile, with both cores saturated", "ms", quantile(calls, 0.99), bound{})
-	t.noteCost("from the first join until then", "s", (t.joined + allKnown).Seconds(), bound{}, aboutTenTimes)
+	t.noteCost("from the first join until then", "s", (t.joined + allKnown).Seconds(), bound{}, fillGrowth)
 	return err
 }
 
