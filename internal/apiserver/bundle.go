@@ -42,9 +42,10 @@ type bundle struct {
 	members map[uint32]*member
 	buffer  *bufio.Writer
 
-	mu   sync.Mutex
-	due  []*member
-	wake chan struct{}
+	mu sync.Mutex
+	// waiting are the paced members that will be due at the bundle's next turn.
+	due, waiting []*member
+	wake         chan struct{}
 }
 
 // member is one watch of a bundle.
@@ -162,9 +163,9 @@ func (b *bundle) begin(o order) error {
 	if m.ticket == nil {
 		return tooMany(user, "watches and streams open")
 	}
-	pacer, attend := c.pacerOf(options.selector), func() { b.attend(m) }
+	pacer := c.pacerOf(options.selector)
 	m.source, err = s.Registry.Watch(ctx, c.kind, options.selector, store.WatchOptions{
-		After: options.revision, Latest: pacer != nil, Notify: func() { pacer.inTurn(attend) },
+		After: options.revision, Latest: pacer != nil, Notify: func() { b.attend(m, pacer) },
 	})
 	if err != nil {
 		m.ticket.Leave()
@@ -186,10 +187,25 @@ func (b *bundle) end(number uint32) {
 	b.server.requests.Observe(route, http.StatusOK, -1)
 }
 
-func (b *bundle) attend(m *member) {
+// attend lets all paced members share one turn: a packet costs more than what is in it.
+func (b *bundle) attend(m *member, p *pacer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.due = append(b.due, m)
+	if p == nil {
+		b.makeDue(m)
+	} else if b.waiting = append(b.waiting, m); len(b.waiting) == 1 {
+		p.inTurn(func() {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.makeDue(b.waiting...)
+			b.waiting = nil
+		})
+	}
+}
+
+// makeDue needs mu.
+func (b *bundle) makeDue(members ...*member) {
+	b.due = append(b.due, members...)
 	select {
 	case b.wake <- struct{}{}:
 	default:

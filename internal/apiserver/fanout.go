@@ -75,15 +75,11 @@ const (
 	paceInterval = 2500 * time.Microsecond
 )
 
-// pacer gives turns to the agents that watch all objects of one kind.
+// pacer gives turns to the agents that watch all Nodes, Services or EndpointSlices.
 type pacer struct {
 	mu        sync.Mutex
 	last      time.Time
 	turnstile inflight.Turnstile
-}
-
-func newPacers() map[string]*pacer {
-	return map[string]*pacer{"nodes": {}, "services": {}, "endpointslices.discovery.k8s.io": {}}
 }
 
 // pacerOf gives nil for a watch that gets every event, and at once.
@@ -91,15 +87,15 @@ func (c *call) pacerOf(s registry.Selector) *pacer {
 	if _, isNode := auth.UserOf(c.r.Context()).Node(); !isNode || s.Labels != nil && !s.Labels.Empty() || s.Fields != nil && !s.Fields.Empty() {
 		return nil
 	}
-	return c.server.pacers[c.kind.GroupResource().String()]
+	switch c.kind.GroupResource().String() {
+	case "nodes", "services", "endpointslices.discovery.k8s.io":
+		return &c.server.pacer
+	}
+	return nil
 }
 
-// inTurn does not block. Without a pacer, the turn is now.
+// inTurn does not block, and calls send in another goroutine.
 func (p *pacer) inTurn(send func()) {
-	if p == nil {
-		send()
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()

@@ -79,8 +79,7 @@ type server struct {
 	spareCompressors sync.Pool
 	shapes           wire.Shapes
 	buffers          buffers
-	// pacers is by resource.
-	pacers map[string]*pacer
+	pacer            pacer
 
 	pressV2, pressV3 *press
 }
@@ -90,7 +89,7 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 
 // New gives the handler of the whole API.
 func New(config Config) http.Handler {
-	s := &server{Config: config, faults: reconcile.NewHealth("api", config.Log), unstored: kinds.Reviews(), pacers: newPacers()}
+	s := &server{Config: config, faults: reconcile.NewHealth("api", config.Log), unstored: kinds.Reviews()}
 	if config.Usage != nil {
 		s.unstored = append(s.unstored, kinds.Usage()...)
 	}
