@@ -19,6 +19,7 @@ import (
 	"mini/internal/network/podnet"
 	"mini/internal/node/keeper"
 	"mini/internal/node/volume"
+	"mini/internal/testenv/testimage"
 )
 
 func (r rig) awaitNodeReady() *corev1.Node {
@@ -209,4 +210,14 @@ func TestLeavingNeedsNoAPI(t *testing.T) {
 		network := r.agent.network.Load()
 		return network != nil && len(network.Attachments()) == 0
 	})
+}
+
+func TestArchivesAreImportedBeforeTheLoopsStart(t *testing.T) {
+	r := newRig(t)
+	r.stop()
+	defer r.start()
+	check(t, testimage.Save(filepath.Join(r.config.DataDir, "agent", "images", "early.tar"), "early:1", must(testimage.Busybox())))
+	early := must(New(r.config))
+	defer early.Close()
+	r.eventually("the image is there", func() bool { _, err := early.images.Lookup("early:1"); return err == nil })
 }

@@ -26,6 +26,7 @@ import (
 	"mini/internal/node/keeper"
 	"mini/internal/node/lifecycle"
 	"mini/internal/offline"
+	"mini/internal/pause"
 	"mini/internal/reconcile"
 	"mini/internal/testenv/cluster"
 	"mini/internal/testenv/sandbox"
@@ -64,7 +65,7 @@ var errCut = apierrors.NewServiceUnavailable("the link is cut")
 
 func (l *link) Get(ctx context.Context, t client.Target, namespace, name string) (client.Object, error) {
 	for l.hung.Load() {
-		if !pause(ctx, 10*time.Millisecond) {
+		if !pause.For(ctx, 10*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 	}

@@ -63,8 +63,16 @@ func (s *scratch) lendSums(t *topology) domainSums {
 	if used > 4*t.size {
 		return t.newSums()
 	}
-	s.sums = append(s.sums, make([]int64, t.size)...)
+	s.sums = slices.Grow(s.sums, t.size)[:used+t.size]
+	clear(s.sums[used:])
 	return domainSums{t, s.sums[used:]}
+}
+
+// zeros gives a slice of some length, in the memory of an old one if that is enough.
+func zeros[T any](old []T, length int) []T {
+	fresh := slices.Grow(old[:0], length)[:length]
+	clear(fresh)
+	return fresh
 }
 
 // cycle is one attempt to place one pod.
@@ -165,7 +173,7 @@ func (c *cycle) filter(checks []namedCheck, enough int) ([]*nodeInfo, []rejectio
 // score gives each node's weighted sum, and shows each score's points to observe.
 func (c *cycle) score(nodes []*nodeInfo, observe func(scorer, []int64)) []int64 {
 	s := c.state
-	s.totals, s.points = append(s.totals[:0], make([]int64, len(nodes))...), append(s.points[:0], make([]int64, len(nodes))...)
+	s.totals, s.points = zeros(s.totals, len(nodes)), zeros(s.points, len(nodes))
 	for _, score := range c.profile.scores {
 		clear(s.points)
 		score.rate(c, nodes, s.points)

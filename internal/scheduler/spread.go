@@ -130,7 +130,7 @@ func (c *cycle) rateSpread(spreads []spread, strict bool, nodes []*nodeInfo, poi
 	}
 	c.countPods(spreads, strict)
 	rated := func(n *nodeInfo) bool { return !strict || inAll(spreads, n) }
-	c.state.charges = append(c.state.charges[:0], make([]float64, len(nodes))...)
+	c.state.charges = zeros(c.state.charges, len(nodes))
 	charges := c.state.charges
 	for i := range spreads {
 		s, domains := &spreads[i], 0

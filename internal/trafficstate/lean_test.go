@@ -13,7 +13,7 @@ func TestALeanSliceMeansWhatTheWholeOneDoes(t *testing.T) {
 	whole := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{
 		Namespace: "shop", Name: "web-abcde", GenerateName: "web-", UID: "u", ResourceVersion: "7",
 		Labels: map[string]string{discoveryv1.LabelServiceName: "web", "team": "a"},
-	}}
+	}, Ports: []discoveryv1.EndpointPort{{Port: new(int32(80))}}}
 	states := []*bool{nil, new(true), new(false)}
 	for i := range 27 {
 		whole.Endpoints = append(whole.Endpoints, discoveryv1.Endpoint{
@@ -31,8 +31,11 @@ func TestALeanSliceMeansWhatTheWholeOneDoes(t *testing.T) {
 			t.Errorf("%v became %v", meaning(e), got)
 		}
 	}
+	if usual := lean.Endpoints[1+3+18]; usual.Conditions != (discoveryv1.EndpointConditions{}) || usual.Zone != nil {
+		t.Errorf("an endpoint that is ready, serving and not terminating has %v", usual)
+	}
 	want := metav1.ObjectMeta{Namespace: "shop", Name: "web-abcde", UID: "u", ResourceVersion: "7", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}
-	if !reflect.DeepEqual(lean.ObjectMeta, want) || lean.Size() >= whole.Size() || !reflect.DeepEqual(whole, before) {
+	if !reflect.DeepEqual(lean.ObjectMeta, want) || !reflect.DeepEqual(lean.Ports, whole.Ports) || !reflect.DeepEqual(whole, before) {
 		t.Errorf("got %v from %v", lean, whole)
 	}
 }

@@ -21,6 +21,7 @@ func measureAgents(ctx context.Context, lan *site.Site, o options) ([]figure, er
 	if err != nil {
 		return nil, err
 	}
+	defer c.Signal(syscall.SIGKILL)
 	joining := figure{name: "Agent's first start to Ready", unit: "ms"}
 	var agents []*site.Mini
 	for i := range joins {
@@ -30,6 +31,7 @@ func measureAgents(ctx context.Context, lan *site.Site, o options) ([]figure, er
 		}
 		joining.samples = append(joining.samples, milliseconds(took))
 		if i >= joins-2 {
+			defer agent.Signal(syscall.SIGKILL)
 			agents = append(agents, agent)
 			continue
 		}

@@ -15,6 +15,8 @@ const (
 	idleReadings, writeRounds       = 5, 5
 	// repose is for what follows a start or a burst to end, in Kubernetes too.
 	repose = 10 * time.Second
+	// forcedCollection is how often Go collects in an idle process, which maps more of its program.
+	forcedCollection = 2 * time.Minute
 )
 
 // comparison is mini and Kubernetes side by side. They take turns at what is timed, and idle together.
@@ -105,10 +107,10 @@ func (c *comparison) usageAfter(pause time.Duration) (all []usage, err error) {
 
 // idling has one sample of each rate, because a median of parts would hide what comes seldom.
 func (c *comparison) idling(context.Context) error {
-	before, err := c.usageAfter(2 * repose)
+	before, err := c.usageAfter(forcedCollection + repose)
 	began, after := time.Now(), before
 	for i := 0; i < idleReadings && err == nil; i++ {
-		after, err = c.usageAfter(c.idle / idleReadings)
+		after, err = c.usageAfter(2 * c.idle / idleReadings)
 		for side, u := range after {
 			c.pss.add(side, u.pssKiB/1024)
 			c.anonymous.add(side, u.anonymousKiB/1024)

@@ -27,6 +27,9 @@ const (
 
 // measureEtcdWrites has mini and Kubernetes take turns on one etcd process, which is Kubernetes' own.
 func measureEtcdWrites(ctx context.Context, lan *site.Site, o options) (_ []figure, err error) {
+	if !o.upstream {
+		return nil, nil
+	}
 	root, errRoot := sandbox.RepositoryRoot()
 	server, err := lan.NewServer(o.binary, "--disable-agent", "--https-listen-port", "6444", "--datastore-endpoint", "http://127.0.0.1:2379")
 	if err := errors.Join(errRoot, err); err != nil {

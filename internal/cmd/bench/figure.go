@@ -55,6 +55,13 @@ func single(name, unit string, value float64) figure {
 	return figure{name: name, unit: unit, samples: []float64{value}}
 }
 
+// pool adds the samples of another run of the same figures.
+func pool(figures, more []figure) {
+	for i := range more {
+		figures[i].samples = append(figures[i].samples, more[i].samples...)
+	}
+}
+
 // within gives the figure with a limit.
 func (f figure) within(limit bound) figure {
 	f.limit = limit

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -24,7 +25,7 @@ const (
 	// aboutTenTimes is what ten times the size may cost.
 	aboutTenTimes = 12
 	// fillGrowth is for filling the cluster, in which ten times the nodes each hear of ten times the
-	// Services. That part is a hundred times the work, and most of it is the nodes', on the same cores.
+	// Services, and renew their Leases for ten times as long. Those parts are a hundred times the work.
 	fillGrowth = 15
 )
 
@@ -47,15 +48,18 @@ func measureLarge(ctx context.Context, lan *site.Site, o options) ([]figure, err
 	if err := checkLikeness(ctx, lan, o); err != nil {
 		return nil, err
 	}
-	small, large := &trial{nodes: 100}, &trial{nodes: 1000, judged: true}
-	for _, t := range []*trial{small, large} {
+	// The small size comes before and after, because a shared machine's speed drifts.
+	small, large, again := &trial{nodes: 100}, &trial{nodes: 1000, judged: true}, &trial{nodes: 100}
+	for _, t := range []*trial{small, large, again} {
 		if err := t.run(ctx, lan, o); err != nil {
 			return nil, fmt.Errorf("%d nodes: %w", t.nodes, err)
 		}
 	}
+	pool(small.figures, again.figures)
+	pool(small.costs, again.costs)
 	figures := slices.Concat(small.figures, large.figures)
 	for i, cost := range large.costs {
-		figures = append(figures, single("1000 nodes over 100: "+cost.name, "times", cost.samples[0]/small.costs[i].samples[0]).within(cost.limit))
+		figures = append(figures, single("1000 nodes over 100: "+cost.name, "times", cost.samples[0]/median(small.costs[i].samples)).within(cost.limit))
 	}
 	return figures, nil
 }
@@ -143,7 +147,9 @@ func (t *trial) fill(ctx context.Context) error {
 	t.note("all pods Ready, and every node knows their endpoints", "s", allKnown.Seconds(), bound{})
 	t.note("API p99 meanwhile, with both cores saturated", "ms", quantile(calls, 0.99), bound{})
 	t.noteCost("from the first join until then", "s", (t.joined + allKnown).Seconds(), bound{}, fillGrowth)
-	return err
+	used, usageErr := usageOf(t.Mini)
+	t.noteCost("the server's CPU time until then", "s", used.cpuNanoseconds/1e9, bound{}, fillGrowth)
+	return errors.Join(err, usageErr)
 }
 
 func (t *trial) churn(ctx context.Context) error {

@@ -17,9 +17,9 @@ import (
 // beforeDisruption is what judge compares with.
 type beforeDisruption struct {
 	census
-	nodes     []corev1.Node
-	peak      float64
-	restarted time.Time
+	nodes []corev1.Node
+	peak  float64
+	ended time.Time
 }
 
 // disrupt kills the server, starts it again, and breaks every connection once all are back.
@@ -42,7 +42,7 @@ func (t *trial) disrupt(ctx context.Context) error {
 	}
 	t.noteCost("restart after a kill, to ready", "s", time.Since(began).Seconds(), atMost(10), aboutTenTimes)
 	t.caller.api = t.Clientset
-	t.before = beforeDisruption{before, nodes.Items, firstPeak, time.Now()}
+	t.before = beforeDisruption{before, nodes.Items, firstPeak, time.Time{}}
 	for _, storm := range []struct {
 		name string
 		order
@@ -61,6 +61,7 @@ func (t *trial) disrupt(ctx context.Context) error {
 		t.note("API p99 meanwhile", "ms", quantile(calls, 0.99), atMost(1000))
 		began = time.Now()
 	}
+	t.before.ended = time.Now()
 	return nil
 }
 
@@ -68,7 +69,7 @@ func (t *trial) disrupt(ctx context.Context) error {
 func (t *trial) judge(ctx context.Context) error {
 	before := t.before
 	if t.judged {
-		time.Sleep(time.Until(before.restarted.Add(verdictTime)))
+		time.Sleep(time.Until(before.ended.Add(verdictTime)))
 	}
 	versions := map[string]string{}
 	for _, node := range before.nodes {

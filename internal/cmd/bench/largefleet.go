@@ -238,7 +238,7 @@ func (h *fleetHandle) tell(o order) (c census, err error) {
 
 // await gives the first census of which something is true.
 func (h *fleetHandle) await(what string, holds func(census) bool) (census, error) {
-	const patience = 3 * time.Minute
+	const patience = 5 * time.Minute
 	// Each census costs the cores that are being measured, so they come no faster than a figure needs.
 	for began := time.Now(); ; time.Sleep(10*time.Millisecond + time.Since(began)/100) {
 		c, err := h.tell(order{})

@@ -73,9 +73,7 @@ func repeated(times int, once group) group {
 		for i := 1; i < times && err == nil; i++ {
 			var more []figure
 			more, err = once(ctx, lan, o)
-			for i := range more {
-				figures[i].samples = append(figures[i].samples, more[i].samples...)
-			}
+			pool(figures, more)
 		}
 		return figures, err
 	}
@@ -95,10 +93,12 @@ func measure(ctx context.Context, names []string, o options) (figures []figure, 
 	for _, name := range names {
 		progress("measuring %s", name)
 		more, failure := groups[name](ctx, lan, o)
-		if figures = append(figures, more...); failure != nil {
+		if failure != nil {
 			progress("%s has failed", name)
 			err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
+			continue
 		}
+		figures = append(figures, more...)
 	}
 	return figures, err
 }
@@ -114,7 +114,7 @@ func main() {
 	}
 	binary := flag.String("mini", "bin/mini", "the binary to measure")
 	withoutEtcd := flag.String("mini-noetcd", "bin/parts/mini-noetcd", "the same, built with the tag noetcd")
-	idle := flag.Duration("idle", time.Minute, "how long to watch an idle cluster")
+	idle := flag.Duration("idle", time.Minute, "how long to watch an idle cluster; twice that beside Kubernetes")
 	only := flag.String("only", "compare,small,agents,pull,cycles,scheduler,unread,lists,ingress,parts,large,etcd", "the groups of figures to measure")
 	cycles := flag.Int("cycles", 1000, "how many pods to create and delete")
 	upstream := flag.Bool("upstream", true, "run Kubernetes beside mini; without it no ratio is judged")
@@ -122,7 +122,7 @@ func main() {
 	flag.Parse()
 	sandbox.Enter()
 
-	ctx, cancel := context.WithTimeout(context.Background(), 45*time.Minute+3**idle)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+5**idle)
 	figures, err := measure(ctx, strings.Split(*only, ","), options{*binary, *withoutEtcd, *idle, *cycles, *upstream})
 	cancel()
 	if len(figures) > 0 {

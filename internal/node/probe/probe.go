@@ -218,5 +218,3 @@ func (t Target) newRequest(ctx context.Context, action *corev1.HTTPGetAction) (*
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
-
-// sleep reports whether ctx is still alive.
