@@ -98,7 +98,9 @@ func (t *trial) run(ctx context.Context, lan *site.Site, o options) error {
 	}
 	defer t.fleet.stop()
 	t.caller = &caller{api: t.Clientset, apps: applications(int(t.pods)), nodes: int(t.nodes)}
-	for _, step := range []func(context.Context) error{t.enrol, t.fill, t.churn, t.spread, t.disrupt, t.touchPods, t.schedule, t.judge} {
+	for _, step := range []func(context.Context) error{
+		t.enrol, t.fill, t.collect, t.churn, t.spread, t.collect, t.disrupt, t.touchPods, t.collect, t.schedule, t.judge,
+	} {
 		if err := step(ctx); err != nil {
 			return fmt.Errorf("%w\nThe server's log:\n%s", err, t.Log())
 		}
@@ -150,6 +152,13 @@ func (t *trial) fill(ctx context.Context) error {
 	used, usageErr := usageOf(t.Mini)
 	t.noteCost("the server's CPU time until then", "s", used.cpuNanoseconds/1e9, bound{}, fillGrowth)
 	return errors.Join(err, usageErr)
+}
+
+// collect keeps the fleet's collections out of the next step. One takes both cores for five seconds,
+// where real agents would each collect on a machine of their own.
+func (t *trial) collect(context.Context) error {
+	_, err := t.fleet.tell(order{Collect: true})
+	return err
 }
 
 func (t *trial) churn(ctx context.Context) error {

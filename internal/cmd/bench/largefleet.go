@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -62,6 +63,8 @@ type order struct {
 	Reconnect bool
 	// Hold has the nodes start no further pods.
 	Hold bool
+	// Collect runs the fleet's garbage collector.
+	Collect bool
 }
 
 // census is the fleet's state. Bound and Gone count pods since the start.
@@ -99,6 +102,9 @@ func runFleet(tokenText string) error {
 		}
 		if o.Hold {
 			f.held.Store(true)
+		}
+		if o.Collect {
+			runtime.GC()
 		}
 		if o.Join > 0 {
 			go f.grow(context.Background(), o.Join)
