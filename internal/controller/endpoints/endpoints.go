@@ -45,7 +45,7 @@ type controller struct {
 func New(api client.Interface) reconcile.Runner {
 	c := &controller{
 		services: client.Services(api), endpoints: client.Endpoints(api), slices: client.EndpointSlices(api),
-		pods: client.Pods(api), nodes: client.Nodes(api), index: newSelectorIndex(),
+		pods: client.Pods(api), nodes: client.Nodes(api), index: newSelectorIndex(), rests: rests{of: map[reconcile.Key]*rest{}},
 	}
 	return &reconcile.Loop[reconcile.Key]{
 		Workers: workers,
@@ -80,10 +80,15 @@ func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Dur
 	var steps []step
 	switch {
 	case selects(service):
-		members, err := c.members(ctx, service)
+		pods, err := c.pods.List(ctx, client.Selector{Namespace: service.Namespace, Labels: labels.SelectorFromValidatedSet(service.Spec.Selector)})
 		if err != nil {
 			return 0, err
 		}
+		members, err := c.members(ctx, service, pods)
+		if err != nil {
+			return 0, err
+		}
+		c.rests.await(key, awaited(service, pods))
 		want, steps = slicesOfPods(service, members), c.keepLegacy(service, members, legacy)
 	case legacy == nil:
 	case service == nil || service.Spec.Type == corev1.ServiceTypeExternalName:

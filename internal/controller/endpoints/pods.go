@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"mini/internal/client"
@@ -21,11 +20,7 @@ type member struct {
 	ports    []corev1.EndpointPort
 }
 
-func (c *controller) members(ctx context.Context, service *corev1.Service) ([]member, error) {
-	pods, err := c.pods.List(ctx, client.Selector{Namespace: service.Namespace, Labels: labels.SelectorFromValidatedSet(service.Spec.Selector)})
-	if err != nil {
-		return nil, err
-	}
+func (c *controller) members(ctx context.Context, service *corev1.Service, pods []*corev1.Pod) ([]member, error) {
 	var members []member
 	zones := map[string]string{"": ""}
 	for _, pod := range pods {
@@ -43,6 +38,34 @@ func (c *controller) members(ctx context.Context, service *corev1.Service) ([]me
 		members = append(members, member{endpointOf(service, pod, address, zones[pod.Spec.NodeName]), portsOf(service, pod)})
 	}
 	return members, nil
+}
+
+// awaited gives how many more ready pods are worth a pass: all that are on their way, or the first if none serves.
+func awaited(service *corev1.Service, pods []*corev1.Pod) int {
+	// Such pods may need each other's addresses to become ready.
+	if service.Spec.PublishNotReadyAddresses {
+		return 0
+	}
+	coming, served := 0, false
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || podstate.Finished(pod) {
+			continue
+		}
+		if serves(pod) {
+			served = true
+		} else {
+			coming++
+		}
+	}
+	if served {
+		return coming
+	}
+	return min(coming, 1)
+}
+
+func serves(pod *corev1.Pod) bool {
+	_, ready := podstate.ReadySince(pod)
+	return ready && addressOf(pod) != ""
 }
 
 // addressOf leaves out what no endpoint may be, such as the loopback address that a hostNetwork

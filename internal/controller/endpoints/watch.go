@@ -35,18 +35,25 @@ func (c *controller) podChanged(_ context.Context, old, pod *corev1.Pod, add fun
 	if old != nil && pod != nil && sameEndpoint(old, pod) {
 		return
 	}
-	if !grows(old, pod) {
-		queue := add
-		add = func(key reconcile.Key) {
+	gain := grows(old, pod)
+	// A pod that only grows keeps its Services.
+	if !gain {
+		c.index.selecting(old, func(key reconcile.Key) {
 			c.rests.end(key)
-			queue(key)
-		}
+			add(key)
+		})
 	}
-	for _, version := range []*corev1.Pod{old, pod} {
-		if version != nil && version.Status.PodIP != "" {
-			c.index.selecting(version, add)
-		}
+	if pod == nil || pod.Status.PodIP == "" {
+		return
 	}
+	c.index.selecting(pod, func(key reconcile.Key) {
+		if !gain {
+			c.rests.end(key)
+		} else if serves(pod) {
+			c.rests.arrive(key)
+		}
+		add(key)
+	})
 }
 
 // grows reports whether a change only brings a pod an address, or makes it ready.
@@ -78,6 +85,11 @@ func zoneOf(node *corev1.Node) string {
 }
 
 func (c *controller) nodeChanged(_ context.Context, old, node *corev1.Node, add func(reconcile.Key)) {
+	if old == nil {
+		c.rests.addNodes(1)
+	} else if node == nil {
+		c.rests.addNodes(-1)
+	}
 	if zoneOf(old) != zoneOf(node) {
 		c.index.all(add)
 	}
