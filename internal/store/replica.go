@@ -108,6 +108,6 @@ func (v *View) Jump(revision int64, changes []*Change) {
 	}
 	v.revision, v.history, v.historyBytes = revision, nil, 0
 	for _, t := range v.tables {
-		t.floor, t.history = revision, nil
+		t.floor, t.deletionFloor, t.history = revision, revision, nil
 	}
 }

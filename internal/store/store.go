@@ -128,7 +128,8 @@ type WatchOptions struct {
 	// Lossless watchers are never dropped. It is for readers in this process, which cannot stall.
 	Lossless bool
 	// Latest leaves out an event, other than a deletion, if a later one for its object is waiting
-	// too. It is for a query without Terms.
+	// too. It is for a query without Terms. Such a watch can begin before the history does, unless a
+	// deletion since has been forgotten; what changed in between then comes as new.
 	Latest bool
 	// Notify, if set, is called whenever Ready would receive. It must not block or use the store.
 	Notify func()

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,8 @@ type table struct {
 	history []*Event
 	// floor is the oldest revision after which history holds every event.
 	floor int64
+	// deletionFloor is the same for deletions alone.
+	deletionFloor int64
 	// watchers are filed by route, so that a write costs nothing for those that cannot want it.
 	watchers map[route]map[*Watcher]struct{}
 }
@@ -111,6 +114,20 @@ func (t *table) past(q *Query, revision int64) []*Item {
 	}
 	slices.SortFunc(items, func(a, b *Item) int { return strings.Compare(a.Key, b.Key) })
 	return items
+}
+
+// forgotten stands in for the events between a revision and the history: one for each item that is still as they left it.
+func (t *table) forgotten(q *Query, revision int64) (events []*Event) {
+	if revision >= t.floor {
+		return nil
+	}
+	for _, item := range t.current(q) {
+		if revision < item.Revision && item.Revision <= t.floor {
+			events = append(events, &Event{Item: item})
+		}
+	}
+	slices.SortFunc(events, func(a, b *Event) int { return cmp.Compare(a.Item.Revision, b.Item.Revision) })
+	return events
 }
 
 func (t *table) since(revision int64) []*Event {

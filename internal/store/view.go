@@ -73,7 +73,7 @@ func (v *View) Load(c Collection, records func(add func(key string, record []byt
 	if v.tables[c.Name] != nil {
 		return fmt.Errorf("collection %s is already registered", c.Name)
 	}
-	t.floor, v.tables[c.Name] = v.revision, t
+	t.floor, t.deletionFloor, v.tables[c.Name] = v.revision, v.revision, t
 	v.objects += len(t.byKey)
 	v.bytes += t.bytes()
 	return nil
@@ -175,7 +175,9 @@ func (v *View) forget(now time.Time) {
 		v.history[0], t.history[0] = remembered{}, nil
 		v.history, t.history = v.history[1:], t.history[1:]
 		v.historyBytes -= event.cost()
-		t.floor = event.Item.Revision
+		if t.floor = event.Item.Revision; event.Deleted {
+			t.deletionFloor = t.floor
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 )
@@ -46,6 +47,9 @@ func (v *View) Watch(_ context.Context, q Query, options WatchOptions) (*Watcher
 		start = max(start, v.revision)
 	}
 	t, err := v.table(q.Collection, start)
+	if errors.Is(err, ErrExpired) && options.Latest && start >= v.tables[q.Collection].deletionFloor {
+		t, err = v.table(q.Collection, 0)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +60,7 @@ func (v *View) Watch(_ context.Context, q Query, options WatchOptions) (*Watcher
 	if options.Snapshot {
 		w.snapshot = t.current(&q)
 	}
-	for _, event := range t.since(start) {
+	for _, event := range slices.Concat(t.forgotten(&q, start), t.since(start)) {
 		w.offer(event)
 	}
 	if t.watchers[q.route()] == nil {

@@ -171,6 +171,40 @@ func latestSkipsWhatIsReplaced(s *Subject) {
 	}
 }
 
+func latestOutlastsTheHistory(s *Subject) {
+	s.Reopen(smallHistory)
+	doomed, twice := s.Do(Change("doomed", "1", nil)), s.Do(Change("twice", "1", nil))
+	known := s.Do(Change("known", "1", nil))
+	added := s.Do(Change("z", "1", nil))
+	twice = s.Do(Change("twice", "2", twice))
+	_, big := s.overflowHistory()
+	gone := s.Do(removal(doomed))
+	since := func(item *store.Item) (*store.Watcher, error) {
+		return s.Watch(s.t.Context(), store.Query{Collection: Collection}, store.WatchOptions{After: item.Revision, Latest: true})
+	}
+	w, err := since(known)
+	s.must(err)
+	events, _, err := w.Drain()
+	s.must(err)
+	w.Stop()
+	var got []*store.Item
+	for _, event := range events {
+		got = append(got, event.Item)
+	}
+	s.same("what has changed, oldest first", s.describe(got...), s.describe(added, twice, big, gone))
+
+	s.Do(removal(big))
+	_, big = s.overflowHistory()
+	if _, err := since(known); !errors.Is(err, store.ErrExpired) {
+		s.t.Errorf("across a deletion that is forgotten: %v", err)
+	}
+	s.Do(removal(added))
+	s.Reopen(smallHistory)
+	if _, err := since(big); !errors.Is(err, store.ErrExpired) {
+		s.t.Errorf("across a deletion before a restart: %v", err)
+	}
+}
+
 func closeEndsWatches(s *Subject) {
 	w := s.watch(store.Query{}, store.WatchOptions{})
 	s.must(s.Close())

@@ -32,6 +32,7 @@ func Run(t *testing.T, backend Backend) {
 		"HistoryExpires":               historyExpires,
 		"SlowWatcherIsDropped":         slowWatcherIsDropped,
 		"LatestSkipsWhatIsReplaced":    latestSkipsWhatIsReplaced,
+		"LatestOutlastsTheHistory":     latestOutlastsTheHistory,
 		"CloseEndsWatches":             closeEndsWatches,
 		"DropLeavesNothing":            dropLeavesNothing,
 		"SnapshotAndEventsJoinUp":      snapshotAndEventsJoinUp,
