@@ -17,10 +17,15 @@ const startUp = 2 * time.Second
 // ShrinkAfterStart calls Shrink once, when the start is over.
 func ShrinkAfterStart() { time.AfterFunc(startUp, Shrink) }
 
-// Shrink frees unused heap, and unmaps the pages of the program's code and constants. Most were
-// touched only by package initialisers; the others come back from the page cache when needed.
+// Shrink frees unused heap, and unmaps the program.
 func Shrink() {
 	debug.FreeOSMemory()
+	unmapProgram()
+}
+
+// unmapProgram lets go of the pages of the program's code and constants. Most were touched only by
+// package initialisers or by a collection; the others come back from the page cache when needed.
+func unmapProgram() {
 	program, _ := os.Readlink("/proc/self/exe")
 	mappings, _ := os.ReadFile("/proc/self/smaps")
 	for _, r := range cleanRegions(string(mappings), program) {

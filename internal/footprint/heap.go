@@ -30,7 +30,7 @@ func Tend(ctx context.Context) {
 	if !strings.Contains(os.Getenv("GODEBUG"), "memprofilerate") {
 		runtime.MemProfileRate = 0
 	}
-	tend(ctx, heap{collected: nextCollection, read: readHeap, release: func() {
+	tend(ctx, heap{collected: nextCollection, read: readHeap, unmap: unmapProgram, release: func() {
 		// A sync.Pool outlasts one collection, and each only halves a stack.
 		runtime.GC()
 		Shrink()
@@ -42,6 +42,7 @@ type heap struct {
 	// read gives all that was ever allocated, and the size at which the next collection is due.
 	read    func() (allocated, goal uint64)
 	release func()
+	unmap   func()
 }
 
 func tend(ctx context.Context, h heap) {
@@ -54,6 +55,10 @@ func tend(ctx context.Context, h heap) {
 			select {
 			case <-ctx.Done():
 			case <-h.collected():
+				// Go collects every two minutes even with nothing to collect, and reads the types and stack maps all over the program.
+				if now, _ := h.read(); now < released+least {
+					h.unmap()
+				}
 			case <-aftermath:
 				due = true
 			}

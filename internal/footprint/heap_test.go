@@ -11,7 +11,7 @@ import (
 
 func TestMemoryGoesBackOnceAfterEachBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var allocated, goal, reads, releases atomic.Uint64
+		var allocated, goal, reads, releases, unmappings atomic.Uint64
 		goal.Store(4 << 20)
 		collections := make(chan struct{}, 1)
 		ctx, stop := context.WithCancel(t.Context())
@@ -20,6 +20,7 @@ func TestMemoryGoesBackOnceAfterEachBurst(t *testing.T) {
 			collected: func() <-chan struct{} { return collections },
 			read:      func() (uint64, uint64) { reads.Add(1); return allocated.Load(), goal.Load() },
 			release:   func() { releases.Add(1); time.Sleep(time.Second) },
+			unmap:     func() { unmappings.Add(1) },
 		})
 		work := func(bytesASecond uint64, seconds int) {
 			for range seconds {
@@ -41,6 +42,9 @@ func TestMemoryGoesBackOnceAfterEachBurst(t *testing.T) {
 		expect("after next to nothing", 0)
 		work(1<<20, 60)
 		expect("while busy", 0)
+		if unmappings.Load() != 60 {
+			t.Errorf("the program was unmapped %d times, after 60 collections at rest and 60 at work", unmappings.Load())
+		}
 		work(0, 7)
 		expect("at rest", 1)
 		work(4<<20, 5)
