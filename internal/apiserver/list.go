@@ -248,17 +248,20 @@ func (c *call) encodeSharedList(w *bufio.Writer, metadata metav1.ListMeta, items
 		}
 		return nil
 	}
-	size := wire.FieldSize(wire.ListMetadata, &metadata)
+	itemsSize := 0
 	if err := each(func(message []byte) error {
-		size += len(wire.AppendFieldStart(w.AvailableBuffer(), wire.ListItem, len(message))) + len(message)
+		itemsSize += len(wire.AppendFieldStart(w.AvailableBuffer(), wire.ListItem, len(message))) + len(message)
 		return nil
 	}); err != nil {
 		return err
 	}
+	size := wire.FieldSize(wire.ListMetadata, &metadata) + itemsSize
 	start, err := wire.AppendField(wire.Start(c.kind.GVK.GroupVersion().WithKind(c.kind.ListKind()), size), wire.ListMetadata, &metadata)
 	if err != nil {
 		return err
 	}
+	// So that the agent can make room for it in one step.
+	c.w.Header().Set("Content-Length", strconv.Itoa(len(start)+itemsSize))
 	_, _ = w.Write(start)
 	return each(func(message []byte) error {
 		_, _ = w.Write(wire.AppendFieldStart(w.AvailableBuffer(), wire.ListItem, len(message)))

@@ -2,9 +2,11 @@ package apiserver
 
 import (
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"mini/internal/auth"
 	"mini/internal/registry"
+	"mini/internal/store"
 	"mini/internal/trafficstate"
 )
 
@@ -26,8 +28,14 @@ func (c *call) permitted(obj registry.Object) registry.Object {
 	return obj
 }
 
-// hides reports whether a modification changes nothing that the watcher may see. Most of a pod's do not.
+// leavesOut is true of an object that the request does not want at all.
+func (c *call) leavesOut(item *store.Item) bool { return c.lean && trafficstate.Placeholder(item.Meta) }
+
+// hides reports whether an event changes nothing that the watcher may see. Most of a pod's do not.
 func (c *call) hides(event registry.Event) bool {
+	if event.Type != watch.Deleted && c.leavesOut(event.Item) {
+		return true
+	}
 	if !c.outline || event.Previous == nil {
 		return false
 	}

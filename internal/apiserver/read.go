@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"context"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -41,6 +42,7 @@ func (c *call) getScale(ctx context.Context) error {
 func (c *call) list(ctx context.Context) error {
 	page, err := c.page(ctx)
 	if err == nil {
+		page.Items = slices.DeleteFunc(page.Items, c.leavesOut)
 		err = c.leaveOutKnown(page)
 	}
 	if err != nil {

@@ -29,6 +29,13 @@ func Lean(obj client.Object) client.Object {
 	return obj
 }
 
+// Placeholder is true of an EndpointSlice that has never had an endpoint, as each new Service's is.
+// Agents are not sent those. No later version is one, so an agent that skips versions keeps none for good.
+func Placeholder(obj client.Object) bool {
+	slice, isSlice := obj.(*discoveryv1.EndpointSlice)
+	return isSlice && slice.Generation == 1 && len(slice.Endpoints) == 0
+}
+
 func leanSlice(slice discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
 	service, named := slice.Labels[discoveryv1.LabelServiceName]
 	slice.ObjectMeta = metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, ResourceVersion: slice.ResourceVersion}

@@ -140,6 +140,29 @@ func TestEachWatchOfABundleIsAuthorizedAndEndsAlone(t *testing.T) {
 	}
 }
 
+func TestASliceComesOnlyOnceItHasHadAnEndpoint(t *testing.T) {
+	r := newAgentRig(t, false, true)
+	local := client.EndpointSlices(r.local)
+	create := func(name string) *discoveryv1.EndpointSlice {
+		return fixture.Create(t, local, &discoveryv1.EndpointSlice{ObjectMeta: named(name), AddressType: discoveryv1.AddressTypeIPv4})
+	}
+	create("listed")
+	seen := latest(t, client.EndpointSlices(r.remote), client.Selector{})
+	await(t, "the watch", func() bool { return r.remote.Watching() == 1 })
+	create("watched")
+	used := create("used")
+	must(local.Modify(t.Context(), used, "", func(s *discoveryv1.EndpointSlice) {
+		s.Endpoints = []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}}}
+	}))
+	await(t, "the endpoint", func() bool { return seen("used") != nil })
+	if seen("listed") != nil || seen("watched") != nil {
+		t.Errorf("it was sent %v and %v", seen("listed"), seen("watched"))
+	}
+	must(local.Modify(t.Context(), used, "", func(s *discoveryv1.EndpointSlice) { s.Endpoints = nil }))
+	await(t, "its loss", func() bool { return len(seen("used").Endpoints) == 0 })
+	fixture.Same(t, "slices in a plain list", len(must(client.EndpointSlices(r.remote).List(t.Context(), client.Selector{}))), 3)
+}
+
 func TestAfterALostHistoryOnlyWhatHasChangedIsSent(t *testing.T) {
 	r, ctx := newRig(t), t.Context()
 	things, decoded := client.ConfigMaps(r.local), make(chan string, 1000)

@@ -248,7 +248,7 @@ func (t *trial) schedule(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.fleet.await("the new Services to be known", func(c census) bool { return c.LeastSlices >= known.LeastSlices+int64(len(all)-placed) }); err != nil {
+	if _, err := t.fleet.await("the new Services to be known", func(c census) bool { return c.LeastServices >= known.LeastServices+int64(len(all)-placed) }); err != nil {
 		return err
 	}
 	var rates []float64

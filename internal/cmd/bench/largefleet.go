@@ -73,7 +73,7 @@ type census struct {
 	// Events wait to be written.
 	Events int64
 	// These are the least, or the most, of any node.
-	LeastNodes, LeastSlices, LeastEndpoints, MostEndpoints int64
+	LeastNodes, LeastServices, LeastEndpoints, MostEndpoints int64
 	// Reconnected counts the nodes that have a connection made since the last order to join or reconnect.
 	Reconnected int64
 	Fault       string
@@ -136,7 +136,7 @@ func (f *fleet) grow(ctx context.Context, count int) {
 func (f *fleet) count(reconnect bool) census {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	c := census{Bound: f.bound.Load(), Gone: f.gone.Load(), Ready: f.ready.Load(), LeastNodes: math.MaxInt64, LeastSlices: math.MaxInt64, LeastEndpoints: math.MaxInt64}
+	c := census{Bound: f.bound.Load(), Gone: f.gone.Load(), Ready: f.ready.Load(), LeastNodes: math.MaxInt64, LeastServices: math.MaxInt64, LeastEndpoints: math.MaxInt64}
 	if f.fault != nil {
 		c.Fault = f.fault.Error()
 	}
@@ -151,7 +151,7 @@ func (f *fleet) count(reconnect bool) census {
 		c.Reconnected += min(n.connection.Load(), 1)
 		c.Watches += int64(n.api.Watching())
 		c.Events += int64(len(n.events))
-		c.LeastNodes, c.LeastSlices = min(c.LeastNodes, n.nodes.Load()), min(c.LeastSlices, n.slices.Load())
+		c.LeastNodes, c.LeastServices = min(c.LeastNodes, n.nodes.Load()), min(c.LeastServices, n.services.Load())
 		c.LeastEndpoints, c.MostEndpoints = min(c.LeastEndpoints, n.endpoints.Load()), max(c.MostEndpoints, n.endpoints.Load())
 	}
 	return c

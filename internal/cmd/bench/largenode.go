@@ -41,8 +41,8 @@ type simulatedNode struct {
 	events        chan func(*client.Recorder)
 
 	// These are what it has come to know.
-	node                                 atomic.Pointer[corev1.Node]
-	nodes, slices, endpoints, connection atomic.Int64
+	node                                   atomic.Pointer[corev1.Node]
+	nodes, services, endpoints, connection atomic.Int64
 
 	mu   sync.Mutex
 	pods map[types.UID]*simulatedPod
@@ -102,10 +102,13 @@ func (n *simulatedNode) sources() []reconcile.Source[string] {
 			n.nodes.Add(routable(node) - routable(old))
 		}),
 		reconcile.Watch(client.EndpointSlices(n.api), all, func(_ context.Context, old, slice *discoveryv1.EndpointSlice, _ func(string)) {
-			n.slices.Add(ofAnApplication(slice) - ofAnApplication(old))
 			n.endpoints.Add(endpointsIn(slice) - endpointsIn(old))
 		}),
-		held(client.Services(n.api).Metadata(), all),
+		reconcile.Watch(client.Services(n.api).Metadata(), all, func(_ context.Context, old, _ client.Object, _ func(string)) {
+			if old == nil {
+				n.services.Add(1)
+			}
+		}),
 		held(client.NetworkPolicies(n.api).Metadata(), all),
 		held(client.Ingresses(n.api).Metadata(), all),
 		held(client.IngressClasses(n.api).Metadata(), all),
@@ -124,15 +127,8 @@ func routable(node *corev1.Node) int64 {
 	return 1
 }
 
-func ofAnApplication(slice *discoveryv1.EndpointSlice) int64 {
-	if slice == nil || slice.Namespace == metav1.NamespaceDefault {
-		return 0
-	}
-	return 1
-}
-
 func endpointsIn(slice *discoveryv1.EndpointSlice) int64 {
-	if ofAnApplication(slice) == 0 {
+	if slice == nil || slice.Namespace == metav1.NamespaceDefault {
 		return 0
 	}
 	return int64(len(slice.Endpoints))
