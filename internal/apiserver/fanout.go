@@ -115,7 +115,8 @@ type buffers struct{ pool sync.Pool }
 func (b *buffers) take(w io.Writer) *bufio.Writer {
 	buffer, _ := b.pool.Get().(*bufio.Writer)
 	if buffer == nil {
-		return bufio.NewWriterSize(w, 32<<10)
+		// With the header of an HTTP/2 frame this fills two TLS records. A byte more would cost a third packet.
+		return bufio.NewWriterSize(w, 32<<10-9)
 	}
 	buffer.Reset(w)
 	return buffer

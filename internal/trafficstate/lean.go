@@ -37,11 +37,7 @@ func Placeholder(obj client.Object) bool {
 }
 
 func leanSlice(slice discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
-	service, named := slice.Labels[discoveryv1.LabelServiceName]
-	slice.ObjectMeta = metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, ResourceVersion: slice.ResourceVersion}
-	if named {
-		slice.Labels = map[string]string{discoveryv1.LabelServiceName: service}
-	}
+	slice.ObjectMeta = metav1.ObjectMeta{Namespace: slice.Namespace, Name: slice.Name, UID: slice.UID, ResourceVersion: slice.ResourceVersion, Labels: leanLabels(slice.Labels)}
 	slice.Endpoints = slices.Clone(slice.Endpoints)
 	for i := range slice.Endpoints {
 		e := &slice.Endpoints[i]
@@ -58,10 +54,22 @@ func leanSlice(slice discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
 }
 
 func leanMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
-	meta.ManagedFields, meta.OwnerReferences = nil, nil
+	meta.ManagedFields, meta.OwnerReferences, meta.Labels = nil, nil, leanLabels(meta.Labels)
 	if _, applied := meta.Annotations[corev1.LastAppliedConfigAnnotation]; applied {
 		meta.Annotations = maps.Clone(meta.Annotations)
 		delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)
 	}
 	return meta
+}
+
+func leanLabels(all map[string]string) (kept map[string]string) {
+	for _, name := range []string{discoveryv1.LabelServiceName, OtherProxy, EnableLabel, PoolLabel, corev1.LabelNodeExcludeBalancers} {
+		if value, has := all[name]; has {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[name] = value
+		}
+	}
+	return kept
 }

@@ -1,12 +1,16 @@
 package trafficstate
 
 import (
+	"maps"
 	"reflect"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"mini/internal/client"
 )
 
 func TestALeanSliceMeansWhatTheWholeOneDoes(t *testing.T) {
@@ -37,5 +41,19 @@ func TestALeanSliceMeansWhatTheWholeOneDoes(t *testing.T) {
 	want := metav1.ObjectMeta{Namespace: "shop", Name: "web-abcde", UID: "u", ResourceVersion: "7", Labels: map[string]string{discoveryv1.LabelServiceName: "web"}}
 	if !reflect.DeepEqual(lean.ObjectMeta, want) || !reflect.DeepEqual(lean.Ports, whole.Ports) || !reflect.DeepEqual(whole, before) {
 		t.Errorf("got %v from %v", lean, whole)
+	}
+}
+
+func TestLeanNodesAndServicesKeepTheLabelsThatTrafficGoesBy(t *testing.T) {
+	wanted := map[string]string{
+		"svccontroller.k3s.cattle.io/enablelb": "true", "svccontroller.k3s.cattle.io/lbpool": "a",
+		"node.kubernetes.io/exclude-from-external-load-balancers": "", "service.kubernetes.io/service-proxy-name": "other",
+	}
+	meta := metav1.ObjectMeta{Labels: map[string]string{corev1.LabelOSStable: "linux", "app": "web"}}
+	maps.Copy(meta.Labels, wanted)
+	for _, whole := range []client.Object{&corev1.Node{ObjectMeta: meta}, &corev1.Service{ObjectMeta: meta}} {
+		if got := Lean(whole).GetLabels(); !maps.Equal(got, wanted) || len(whole.GetLabels()) != 6 {
+			t.Errorf("a lean %T has %v, and the whole one %v", whole, got, whole.GetLabels())
+		}
 	}
 }
