@@ -3,9 +3,9 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mini/tools
 export PATH := $(TOOLS):$(PATH):/usr/local/go/bin
 # One set of flags for building, vetting, linting and testing, so that they share Go's cache.
 # Without grpcnotrace, gRPC defeats the linker's dead-code elimination. Without Go plug-ins,
-# kubectl needs no C library.
+# kubectl needs no C library. Debugging information would only be stripped again.
 TAGS := seccomp,netgo,osusergo,grpcnotrace,kustomize_disable_go_plugin_support
-export GOFLAGS := -buildvcs=false -trimpath -tags=$(TAGS)
+export GOFLAGS := -buildvcs=false -trimpath -gcflags=all=-dwarf=false -tags=$(TAGS)
 export CGO_ENABLED := 1
 SHELL := /bin/sh
 
@@ -78,14 +78,15 @@ lint: setup-test
 	cd $(KUBECTL) && GOGC=400 GOMEMLIMIT=1GiB go vet ./... && golangci-lint run --disable staticcheck,govet,errorlint ./...
 	shellcheck .ci/run internal/network/testdata/debian $$(find scripts -type f ! -name '*.go' ! -name '*.yaml')
 
+# lint has vetted everything. Many tests mostly wait, so one more package runs than there are cores.
 test-unit: setup-test $(PROGRAMS)/keeper.zst
-	go test -race -timeout 15m $(UNIT_PACKAGES)
+	go test -race -vet=off -p $$(($$(nproc) + 1)) -timeout 15m $(UNIT_PACKAGES)
 
 bin/parts/operator: FORCE | setup-build
 	go build -ldflags '-s -w' -o $@ ./internal/cmd/operator
 
 test-e2e: setup-test build bin/parts/operator
-	go test -count=1 -timeout 20m ./internal/e2e/...
+	go test -count=1 -vet=off -timeout 20m ./internal/e2e/...
 
 # The tests of rollouts and of several nodes with each server on etcd, and then the loss of a leader ten times.
 ETCD_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' $(addprefix internal/e2e/,rollout_test.go agents_test.go services_test.go streams_test.go webhooks_test.go) | paste -sd '|')
