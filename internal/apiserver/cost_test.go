@@ -128,7 +128,7 @@ func TestABusyKindReachesManyNodesInBatches(t *testing.T) {
 		a, node := newAudience(c), fixture.Create(t, client.Nodes(c), fixture.Node("busy"))
 		a.watch(t.Context(), agents, auth.GroupNodes, "/api/v1/nodes?watch=1&lean=1")
 		for i := range changes {
-			fixture.Edit(t, client.Nodes(c), node, func(node *corev1.Node) { node.Labels = map[string]string{"at": fmt.Sprint("change-", i)} })
+			fixture.Edit(t, client.Nodes(c), node, func(node *corev1.Node) { node.Annotations = map[string]string{"at": fmt.Sprint("change-", i)} })
 			if fixture.Wait(10 * time.Millisecond); i == 0 {
 				fixture.Same(t, "nodes that have the first change at once", a.flushes.Load(), agents)
 			}
