@@ -53,7 +53,7 @@ func New(api client.Interface) reconcile.Runner {
 			reconcile.Watch(c.services, client.Selector{}, c.serviceChanged),
 			reconcile.Watch(c.pods, client.Selector{}, c.podChanged),
 			reconcile.Watch(c.nodes, client.Selector{}, c.nodeChanged),
-			reconcile.Watch(c.slices, client.Selector{}, sliceChanged),
+			reconcile.Watch(c.slices, client.Selector{}, c.sliceChanged),
 			reconcile.Each(c.endpoints, client.Selector{}),
 		},
 		Reconcile: c.reconcile,
@@ -63,7 +63,7 @@ func New(api client.Interface) reconcile.Runner {
 // step is one write.
 type step func(context.Context) error
 
-func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Duration, error) {
+func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (_ time.Duration, err error) {
 	service, err := c.services.Get(ctx, key.Namespace, key.Name)
 	if client.IgnoreNotFound(err) != nil {
 		return 0, err
@@ -75,6 +75,12 @@ func (c *controller) reconcile(ctx context.Context, key reconcile.Key) (time.Dur
 	if left := c.rests.begin(key, addressesIn(legacy)); left > 0 {
 		return left, nil
 	}
+	defer func() {
+		// What has not been written may be a loss.
+		if err != nil {
+			c.rests.end(key)
+		}
+	}()
 
 	var want wantedSlices
 	var steps []step

@@ -48,7 +48,7 @@ func awaited(service *corev1.Service, pods []*corev1.Pod) int {
 	}
 	coming, served := 0, false
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil || podstate.Finished(pod) {
+		if leaving(pod) {
 			continue
 		}
 		if serves(pod) {
@@ -62,6 +62,8 @@ func awaited(service *corev1.Service, pods []*corev1.Pod) int {
 	}
 	return min(coming, 1)
 }
+
+func leaving(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || podstate.Finished(pod) }
 
 func serves(pod *corev1.Pod) bool {
 	_, ready := podstate.ReadySince(pod)

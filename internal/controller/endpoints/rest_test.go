@@ -1,14 +1,19 @@
 package endpoints
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mini/internal/client"
+	"mini/internal/reconcile"
 	"mini/internal/testenv/cluster"
 	"mini/internal/testenv/fixture"
 )
@@ -79,4 +84,56 @@ func TestWhoDoesNotWaitForOtherPods(t *testing.T) {
 			fixture.Same(t, fmt.Sprint("among ", nodes, " nodes"), []int{startNext(), startNext(), startNext()}, []int{1, 2, 3})
 		})
 	}
+}
+
+func TestWhatEndsAWait(t *testing.T) {
+	for name, test := range map[string]struct {
+		do   func(*testing.T, *cluster.Cluster) error
+		want int
+	}{
+		"a pod finishes, and still says that it is ready": {func(t *testing.T, c *cluster.Cluster) error {
+			_, err := client.Pods(c).Modify(t.Context(), new(fixture.Meta("p0")), "status", func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
+			return err
+		}, 2},
+		"an awaited pod is deleted": {func(t *testing.T, c *cluster.Cluster) error {
+			return client.Pods(c).Delete(t.Context(), metav1.NamespaceDefault, "p9", metav1.DeleteOptions{})
+		}, 3},
+		"the slice is deleted": {func(t *testing.T, c *cluster.Cluster) error {
+			return client.EndpointSlices(c).Delete(t.Context(), metav1.NamespaceDefault, slicesFor(t, c, "web")[0].Name, metav1.DeleteOptions{})
+		}, 3},
+	} {
+		scenario(t, func(t *testing.T, c *cluster.Cluster) {
+			startNext, published := starting(t, c, 40, newService("web", "web"))
+			fixture.Same(t, "the start", []int{startNext(), startNext(), startNext()}, []int{1, 1, 1})
+			fixture.Must(t, test.do(t, c))
+			fixture.Same(t, name, published(), test.want)
+		})
+	}
+}
+
+type refusing struct {
+	client.Interface
+	now *atomic.Bool
+}
+
+func (r refusing) Update(ctx context.Context, t client.Target, subresource string, obj client.Object) (client.Object, error) {
+	if r.now.Load() {
+		return nil, errors.New("refused")
+	}
+	return r.Interface.Update(ctx, t, subresource, obj)
+}
+
+func TestALossThatWasRefusedDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, refuse := cluster.New(t), &atomic.Bool{}
+		c.Go("endpoints", func(api client.Interface) reconcile.Runner { return New(refusing{api, refuse}) })
+		startNext, published := starting(t, c, 40, newService("web", "web"))
+		fixture.Same(t, "the start", []int{startNext(), startNext(), startNext()}, []int{1, 1, 1})
+		refuse.Store(true)
+		report(t, c, 0, corev1.ConditionFalse)
+		fixture.Same(t, "while writes fail", published(), 1)
+		refuse.Store(false)
+		fixture.Wait(50 * time.Millisecond)
+		fixture.Same(t, "a quarter into the wait", published(), 2)
+	})
 }

@@ -58,14 +58,15 @@ func (c *controller) podChanged(_ context.Context, old, pod *corev1.Pod, add fun
 
 // grows reports whether a change only brings a pod an address, or makes it ready.
 func grows(old, pod *corev1.Pod) bool {
-	if old == nil || old.Status.PodIP == "" {
+	if old == nil {
 		return true
 	}
-	if pod == nil || pod.DeletionTimestamp != nil {
+	// Even without an address, since a rest may be waiting for it.
+	if pod == nil || leaving(pod) {
 		return false
 	}
 	_, ready := podstate.ReadySince(pod)
-	return ready && old.UID == pod.UID && old.Status.PodIP == pod.Status.PodIP && maps.Equal(old.Labels, pod.Labels)
+	return old.Status.PodIP == "" || ready && old.UID == pod.UID && old.Status.PodIP == pod.Status.PodIP && maps.Equal(old.Labels, pod.Labels)
 }
 
 // sameEndpoint looks at all that endpoints are made of and that can change in a pod.
@@ -95,7 +96,13 @@ func (c *controller) nodeChanged(_ context.Context, old, node *corev1.Node, add 
 	}
 }
 
-func sliceChanged(_ context.Context, old, slice *discoveryv1.EndpointSlice, add func(reconcile.Key)) {
+func (c *controller) sliceChanged(_ context.Context, old, slice *discoveryv1.EndpointSlice, queue func(reconcile.Key)) {
+	add := func(key reconcile.Key) {
+		if slice == nil {
+			c.rests.end(key)
+		}
+		queue(key)
+	}
 	for _, version := range []*discoveryv1.EndpointSlice{old, slice} {
 		if version == nil || !managed(version) {
 			continue
