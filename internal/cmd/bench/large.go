@@ -24,9 +24,6 @@ const (
 	verdictTime = 45 * time.Second
 	// aboutTenTimes is what ten times the size may cost.
 	aboutTenTimes = 12
-	// fillGrowth is for filling the cluster, in which ten times the nodes each hear of ten times the
-	// Services, and renew their Leases for ten times as long. Those parts are a hundred times the work.
-	fillGrowth = 15
 )
 
 // trial is one cluster of simulated nodes, and what has been measured on it.
@@ -148,9 +145,9 @@ func (t *trial) fill(ctx context.Context) error {
 	t.note("pods created and scheduled, while the nodes start them", "a second", float64(t.pods)/allBound.Seconds(), bound{})
 	t.note("all pods Ready, and every node knows their endpoints", "s", allKnown.Seconds(), bound{})
 	t.note("API p99 meanwhile, with both cores saturated", "ms", quantile(calls, 0.99), bound{})
-	t.noteCost("from the first join until then", "s", (t.joined + allKnown).Seconds(), bound{}, fillGrowth)
+	t.noteCost("from the first join until then", "s", (t.joined + allKnown).Seconds(), bound{}, aboutTenTimes)
 	used, usageErr := usageOf(t.Mini)
-	t.noteCost("the server's CPU time until then", "s", used.cpuNanoseconds/1e9, bound{}, fillGrowth)
+	t.noteCost("the server's CPU time until then", "s", used.cpuNanoseconds/1e9, bound{}, aboutTenTimes)
 	return errors.Join(err, usageErr)
 }
 
