@@ -123,6 +123,7 @@ ifneq ($(filter arm,$(ARCH_LIST)),)
 endif
 
 bench: setup-bench build
+	$(if $(findstring -upstream=false,$(BENCH_FLAGS)),,scripts/upstream install)
 	go build -tags $(TAGS),noetcd -ldflags '$(STATIC)' -o bin/parts/mini-noetcd .
 	go run ./internal/cmd/bench $(BENCH_FLAGS)
 

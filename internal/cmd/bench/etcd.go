@@ -36,7 +36,7 @@ func measureEtcdWrites(ctx context.Context, lan *site.Site, o options) (_ []figu
 		return nil, err
 	}
 	theirs := &reference{host: server.Host, script: filepath.Join(root, "scripts", "upstream"), dir: server.DataDir + "-upstream"}
-	if err := errors.Join(theirs.run("install"), theirs.run("up", theirs.dir, "--netns", server.Name, "--control-plane-only")); err != nil {
+	if err := theirs.run("up", theirs.dir, "--netns", server.Name, "--control-plane-only"); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, theirs.stop()) }()

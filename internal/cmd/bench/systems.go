@@ -123,7 +123,7 @@ func startReference(ctx context.Context, lan *site.Site) (*reference, time.Durat
 		return nil, 0, err
 	}
 	r := &reference{host: host, script: filepath.Join(root, "scripts", "upstream"), dir: filepath.Join(sandbox.Scratch(), host.Name)}
-	if err := errors.Join(r.run("install"), saveImage(r.dir+".tar")); err != nil {
+	if err := saveImage(r.dir + ".tar"); err != nil {
 		return nil, 0, err
 	}
 	up, failed := make(chan error, 1), make(chan struct{})
