@@ -204,33 +204,26 @@ func (t *trial) spread(ctx context.Context) error {
 }
 
 // touchPods gives the server's CPU time for a write to a pod, which only that pod's node is sent.
-// The heartbeats that come meanwhile are counted in.
+// Heartbeats and collections are counted in. One collection of the large heap costs as much as
+// a thousand patches, so the figure is a mean over many.
 func (t *trial) touchPods(ctx context.Context) error {
-	const pods, rounds = 500, 5
+	const pods, rounds = 500, 20
 	list, err := t.CoreV1().Pods("").List(ctx, metav1.ListOptions{Limit: pods})
-	if err != nil {
+	before, usageErr := usageOf(t.Mini)
+	if err := errors.Join(err, usageErr); err != nil {
 		return err
 	}
-	var costs []float64
 	for round := range rounds {
-		before, err := usageOf(t.Mini)
-		if err != nil {
-			return err
-		}
 		if err := concurrently(pods, func(i int) error {
 			_, err := t.CoreV1().Pods(list.Items[i].Namespace).Patch(ctx, list.Items[i].Name, types.MergePatchType, annotation(round), metav1.PatchOptions{})
 			return err
 		}); err != nil {
 			return err
 		}
-		after, err := usageOf(t.Mini)
-		if err != nil {
-			return err
-		}
-		costs = append(costs, (after.cpuNanoseconds-before.cpuNanoseconds)/1000/pods)
 	}
-	t.noteCost("server CPU for a patch of a pod", "µs", quantile(costs, 0.5), bound{}, 1.5)
-	return nil
+	after, err := usageOf(t.Mini)
+	t.noteCost("server CPU for a patch of a pod", "µs", (after.cpuNanoseconds-before.cpuNanoseconds)/1000/pods/rounds, bound{}, 1.5)
+	return err
 }
 
 // schedule adds pods to the full cluster, which the nodes are sent but do not start.
