@@ -166,11 +166,12 @@ func (g *Gate) standingOf(ctx context.Context, name string, uid types.UID) (cont
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	node, err := client.Nodes(g.API).Metadata().Get(ctx, "", name)
-	if apierrors.IsNotFound(err) || err == nil && node.GetUID() != uid {
-		return nil, refuse(http.StatusUnauthorized, "the Node was deleted, which revoked its certificate")
-	}
-	if err != nil {
+	// IsNotFound allocates even for nil, which can draft the holder of the lock into a collection.
+	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
+	}
+	if err != nil || node.GetUID() != uid {
+		return nil, refuse(http.StatusUnauthorized, "the Node was deleted, which revoked its certificate")
 	}
 	s, known := g.standing[uid]
 	if !known {
