@@ -36,7 +36,8 @@ func measureUnread(ctx context.Context, lan *site.Site, o options) ([]figure, er
 	}
 	defer c.Signal(syscall.SIGTERM)
 	heap := func() (float64, error) {
-		time.Sleep(settle)
+		// A server finds that it is at rest within 6 s, and only then collects.
+		time.Sleep(2 * settle)
 		page, err := c.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 		if err != nil {
 			return 0, err
