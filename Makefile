@@ -74,13 +74,15 @@ test: setup-test lint test-unit test-e2e
 # garbage. For kubectl's few lines, the linters that would analyse all of Kubernetes' are left out.
 lint: setup-test
 	GOGC=400 GOMEMLIMIT=1GiB go vet ./...
-	golangci-lint run ./...
+	GOGC=400 GOMEMLIMIT=3GiB golangci-lint run --disable govet ./...
 	cd $(KUBECTL) && GOGC=400 GOMEMLIMIT=1GiB go vet ./... && golangci-lint run --disable staticcheck,govet,errorlint ./...
 	shellcheck .ci/run internal/network/testdata/debian $$(find scripts -type f ! -name '*.go' ! -name '*.yaml')
 
 # lint has vetted everything. Many tests mostly wait, so one more package runs than there are cores.
+# The race detector also checks each unsafe pointer, which in the libraries' reflection is a sixth of the time.
 test-unit: setup-test $(PROGRAMS)/keeper.zst
-	go test -race -vet=off -p $$(($$(nproc) + 1)) -timeout 15m $(UNIT_PACKAGES)
+	GORACE=atexit_sleep_ms=0 go test -race -gcflags='all=-dwarf=false -d=checkptr=0' -gcflags=mini/...=-dwarf=false \
+		-vet=off -p $$(($$(nproc) + 1)) -timeout 15m $(UNIT_PACKAGES)
 
 bin/parts/operator: FORCE | setup-build
 	go build -ldflags '-s -w' -o $@ ./internal/cmd/operator
