@@ -79,10 +79,8 @@ lint: setup-test
 	shellcheck .ci/run internal/network/testdata/debian $$(find scripts -type f ! -name '*.go' ! -name '*.yaml')
 
 # lint has vetted everything. Many tests mostly wait, so one more package runs than there are cores.
-# The race detector also checks each unsafe pointer, which in the libraries' reflection is a sixth of the time.
 test-unit: setup-test $(PROGRAMS)/keeper.zst
-	GORACE=atexit_sleep_ms=0 go test -race -gcflags='all=-dwarf=false -d=checkptr=0' -gcflags=mini/...=-dwarf=false \
-		-vet=off -p $$(($$(nproc) + 1)) -timeout 15m $(UNIT_PACKAGES)
+	go test -race -vet=off -p $$(($$(nproc) + 1)) -timeout 15m $(UNIT_PACKAGES)
 
 bin/parts/operator: FORCE | setup-build
 	go build -ldflags '-s -w' -o $@ ./internal/cmd/operator
