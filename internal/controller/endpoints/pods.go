@@ -48,7 +48,7 @@ func awaited(service *corev1.Service, pods []*corev1.Pod) int {
 	}
 	coming, served := 0, false
 	for _, pod := range pods {
-		if leaving(pod) {
+		if !podstate.Live(pod) {
 			continue
 		}
 		if serves(pod) {
@@ -62,8 +62,6 @@ func awaited(service *corev1.Service, pods []*corev1.Pod) int {
 	}
 	return min(coming, 1)
 }
-
-func leaving(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || podstate.Finished(pod) }
 
 func serves(pod *corev1.Pod) bool {
 	_, ready := podstate.ReadySince(pod)

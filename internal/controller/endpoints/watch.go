@@ -62,7 +62,7 @@ func grows(old, pod *corev1.Pod) bool {
 		return true
 	}
 	// Even without an address, since a rest may be waiting for it.
-	if pod == nil || leaving(pod) {
+	if pod == nil || !podstate.Live(pod) {
 		return false
 	}
 	_, ready := podstate.ReadySince(pod)
