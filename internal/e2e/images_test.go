@@ -46,7 +46,8 @@ func TestImagesComeFromARegistryAsThePullPolicySays(t *testing.T) {
 	c.push("web:stable", "first")
 	c.kubectl("create deployment hello --image=" + registry + "/web:stable")
 	c.rollout("hello")
-	same(t, c.pages(), "first")
+	// Without a probe a pod is Ready before it listens.
+	c.eventually("first", c.pages)
 	contains(t, c.field("pods", ".items[0].status.containerStatuses[0].imageID")(), registry+"/web@sha256:")
 
 	c.push("web:stable", "second")

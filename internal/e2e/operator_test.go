@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,10 +25,13 @@ func (c *cluster) tryHelm(line string) (string, error) {
 	return string(output), err
 }
 
+// ownCancellation is what Helm logs if it ends one of its watches while an event arrives.
+var ownCancellation = regexp.MustCompile(`.*watch ended with error.*context canceled.*`)
+
 func (c *cluster) helm(line string) string {
 	c.t.Helper()
 	output, err := c.tryHelm(line)
-	if err != nil || strings.Contains(output, "Warning") {
+	if err != nil || strings.Contains(ownCancellation.ReplaceAllString(output, ""), "Warning") {
 		c.t.Fatalf("helm %s: %v: %s", line, err, output)
 	}
 	return output
