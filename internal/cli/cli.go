@@ -48,7 +48,9 @@ func Main(args []string) int {
 
 // tendMemory is for the commands that stay.
 func tendMemory(ctx context.Context) {
-	footprint.StayWithin(stats.OwnMemory("/proc", "/sys/fs/cgroup"))
+	memory := stats.OwnMemory("/proc", "/sys/fs/cgroup")
+	footprint.StayWithin(memory)
+	footprint.FitHeadroom(ctx, memory)
 	go footprint.Tend(ctx)
 }
 

@@ -188,7 +188,6 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	defer loops.Wait()
 	ctx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
-	footprint.LimitHeadroom(ctx)
 	s.access.start(ctx, loops, s.api, s.log)
 	s.startControlPlane(ctx, loops)
 	commands := http.NewServeMux()
