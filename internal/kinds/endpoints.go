@@ -27,7 +27,6 @@ func Endpoints() *Kind {
 		ShortNames:          []string{"ep"},
 		Namespaced:          true,
 		New:                 func() Object { return &legacyEndpoints{} },
-		Resident:            true,
 		CreateOnUpdate:      true,
 		QualifiedFinalizers: true,
 		ValidateName:        apivalidation.NameIsDNSSubdomain,

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -30,6 +31,7 @@ type podDecoder struct {
 	metadata   likeness[metav1.ObjectMeta, *metav1.ObjectMeta]
 	specs      likeness[corev1.PodSpec, *corev1.PodSpec]
 	containers likeness[corev1.ContainerStatus, *corev1.ContainerStatus]
+	conditions recentConditions
 }
 
 // sharingPod keeps alive the parts that a pod was copied from, so that the next finds them.
@@ -61,17 +63,13 @@ func (d *podDecoder) unmarshal(message []byte) (Object, error) {
 }
 
 func (d *podDecoder) unmarshalStatus(message []byte, status *corev1.PodStatus) (parts []any, err error) {
-	conditions := 0
-	_ = eachField(message, func(number protowire.Number, _, _ []byte) error {
-		if number == statusConditions {
-			conditions++
-		}
-		return nil
-	})
-	if conditions > 0 {
-		status.Conditions = make([]corev1.PodCondition, 0, conditions)
+	if status.Conditions, err = d.conditions.unmarshal(message); err != nil {
+		return nil, err
 	}
 	err = eachField(message, func(number protowire.Number, field, content []byte) error {
+		if number == statusConditions {
+			return nil
+		}
 		if number != statusContainers {
 			return status.Unmarshal(field)
 		}
@@ -83,6 +81,41 @@ func (d *podDecoder) unmarshalStatus(message []byte, status *corev1.PodStatus) (
 		return err
 	})
 	return parts, err
+}
+
+// recentConditions lets pods share their conditions if those changed in the same seconds, as in a
+// rollout. Most lists are never seen again, so unlike a likeness it remembers only a few.
+type recentConditions [64]atomic.Pointer[knownConditions]
+
+type knownConditions struct {
+	fields string
+	list   []corev1.PodCondition
+}
+
+// unmarshal gives the conditions in a PodStatus.
+func (r *recentConditions) unmarshal(message []byte) ([]corev1.PodCondition, error) {
+	var room [1024]byte
+	fields, count := room[:0], 0
+	if err := eachField(message, func(number protowire.Number, field, _ []byte) error {
+		if number == statusConditions {
+			fields, count = append(fields, field...), count+1
+		}
+		return nil
+	}); err != nil || count == 0 {
+		return nil, err
+	}
+	slot := &r[int(sha256.Sum256(fields)[0])%len(r)]
+	if known := slot.Load(); known != nil && known.fields == string(fields) {
+		return known.list, nil
+	}
+	status := corev1.PodStatus{Conditions: make([]corev1.PodCondition, 0, count)}
+	if err := status.Unmarshal(fields); err != nil {
+		return nil, err
+	}
+	if len(fields) <= len(room) {
+		slot.Store(&knownConditions{string(fields), status.Conditions})
+	}
+	return status.Conditions, nil
 }
 
 // eachField gives each field whole, and its content if it has a length.

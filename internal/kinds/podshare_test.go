@@ -38,12 +38,16 @@ func TestThePodsOfATemplateShareItsParts(t *testing.T) {
 		pod := sample(t, k).(*corev1.Pod)
 		pod.Name, pod.Labels, pod.Spec.NodeName, pod.Spec.Hostname = name, map[string]string{"app": "web"}, name, name
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: name, Resources: &pod.Spec.Containers[0].Resources}}
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		pods = append(pods, must(k.Unmarshal(must(pod.Marshal()))).(*corev1.Pod))
 	}
 	a, b := pods[0], pods[1]
 	if &a.Spec.Containers[0] != &b.Spec.Containers[0] || a.Status.ContainerStatuses[0].Resources != b.Status.ContainerStatuses[0].Resources ||
 		reflect.ValueOf(a.Labels).Pointer() != reflect.ValueOf(b.Labels).Pointer() {
 		t.Error("each has its own containers, resources or labels")
+	}
+	if &a.Status.Conditions[0] != &b.Status.Conditions[0] {
+		t.Error("each has its own conditions")
 	}
 	if a.Name != "a" || a.Spec.NodeName != "a" || a.Spec.Hostname != "a" || a.Status.ContainerStatuses[0].ContainerID != "a" {
 		t.Errorf("the second has changed the first: %v", a)

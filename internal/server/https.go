@@ -60,6 +60,8 @@ func serve(ctx context.Context, listener net.Listener, keys *keys, log logrus.Fi
 			MaxConcurrentStreams: 5000,
 			// Each end keeps a buffer of this size, the agent for as long as it has its watches.
 			MaxReadFrameSize: 16 << 10,
+			// The headers that all answers share take a quarter of this. The default's 4 kB hold 11 kB for each agent.
+			MaxEncoderHeaderTableSize: 1 << 10,
 			// Bodies that wait for room must leave some of the connection's window to those that have it.
 			MaxReceiveBufferPerStream:     streamWindow,
 			MaxReceiveBufferPerConnection: (inflight.LongestBodyQueue + 8) * streamWindow,
