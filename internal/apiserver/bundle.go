@@ -164,6 +164,7 @@ func (b *bundle) begin(o order) error {
 		return tooMany(user, "watches and streams open")
 	}
 	pacer := c.pacerOf(options.selector)
+	c.everyAgentsForm = pacer != nil && c.lean
 	m.source, err = s.Registry.Watch(ctx, c.kind, options.selector, store.WatchOptions{
 		After: options.revision, Latest: pacer != nil, Notify: func() { b.attend(m, pacer) },
 	})

@@ -44,6 +44,9 @@ func (c *call) encoded(event registry.Event) ([]byte, error) {
 	if event.Revision != event.Item.Revision || c.out.as == asTable || c.callsOut() {
 		return encode()
 	}
+	if c.everyAgentsForm {
+		return event.Item.Kept(encode)
+	}
 	if c.form == nil {
 		c.form = form{c.kind, c.out, c.outline, c.lean}
 	}

@@ -29,7 +29,9 @@ func (c *call) permitted(obj registry.Object) registry.Object {
 }
 
 // leavesOut is true of an object that the request does not want at all.
-func (c *call) leavesOut(item *store.Item) bool { return c.lean && trafficstate.Placeholder(item.Meta) }
+func (c *call) leavesOut(item *store.Item) bool {
+	return c.lean && trafficstate.Placeholder(item.Meta, c.node)
+}
 
 // hides reports whether an event changes nothing that the watcher may see. Most of a pod's do not.
 func (c *call) hides(event registry.Event) bool {

@@ -34,6 +34,10 @@ type call struct {
 	partial  *metav1.PartialObjectMetadata
 	outline  bool
 	lean     bool
+	// node is the name of the one that asks for lean objects, if it is a node.
+	node string
+	// everyAgentsForm is set for a watch that is bundled, paced and lean.
+	everyAgentsForm bool
 	// form is set by the first use of encoded.
 	form any
 }
@@ -79,6 +83,9 @@ func (s *server) resource(w http.ResponseWriter, r *http.Request) error {
 
 func (s *server) newCall(w http.ResponseWriter, r *http.Request, asked auth.Attributes, query url.Values) (*call, error) {
 	c := &call{Attributes: asked, server: s, registry: s.Registry, w: w, r: r, query: query, lean: query.Has(wire.Lean)}
+	if c.lean {
+		c.node, _ = auth.UserOf(r.Context()).Node()
+	}
 	if c.Group == "" && c.Resource == "bindings" && c.Name == "" {
 		c.Resource, c.Subresource = "pods", "binding"
 	}

@@ -99,6 +99,10 @@ func (w *Watcher) offer(event *Event) {
 	if w.err != nil {
 		return
 	}
+	// The first event of a queue has given the signal for all.
+	if len(w.queue) == 0 {
+		defer w.signal()
+	}
 	w.queue = append(w.queue, event)
 	if w.queued += event.cost(); !w.lossless && w.queued > w.view.historyLimit {
 		// With less to gain than half, every further event would bring another pass.
@@ -106,7 +110,6 @@ func (w *Watcher) offer(event *Event) {
 			w.queue, w.err = nil, ErrTooSlow
 		}
 	}
-	w.signal()
 }
 
 // thin needs both locks.

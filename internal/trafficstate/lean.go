@@ -29,11 +29,17 @@ func Lean(obj client.Object) client.Object {
 	return obj
 }
 
-// Placeholder is true of an EndpointSlice that has never had an endpoint, as each new Service's is.
-// Agents are not sent those. No later version is one, so an agent that skips versions keeps none for good.
-func Placeholder(obj client.Object) bool {
-	slice, isSlice := obj.(*discoveryv1.EndpointSlice)
-	return isSlice && slice.Generation == 1 && len(slice.Endpoints) == 0
+// Placeholder is true of what is not worth sending to a node yet: an EndpointSlice that has never had an
+// endpoint, as each new Service's is, and another Node that has not reported. An agent skips versions, and
+// keeps none for good: no later version of a slice is one, and a Node that stays silent is given conditions.
+func Placeholder(obj client.Object, node string) bool {
+	switch obj := obj.(type) {
+	case *discoveryv1.EndpointSlice:
+		return obj.Generation == 1 && len(obj.Endpoints) == 0
+	case *corev1.Node:
+		return len(obj.Status.Conditions) == 0 && len(obj.Status.Addresses) == 0 && obj.Name != node
+	}
+	return false
 }
 
 func leanSlice(slice discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {

@@ -14,6 +14,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"mini/internal/apiserver"
 	"mini/internal/auth"
@@ -161,6 +162,39 @@ func TestASliceComesOnlyOnceItHasHadAnEndpoint(t *testing.T) {
 	must(local.Modify(t.Context(), used, "", func(s *discoveryv1.EndpointSlice) { s.Endpoints = nil }))
 	await(t, "its loss", func() bool { return len(seen("used").Endpoints) == 0 })
 	fixture.Same(t, "slices in a plain list", len(must(client.EndpointSlices(r.remote).List(t.Context(), client.Selector{}))), 3)
+}
+
+func TestAnotherNodeComesOnlyOnceItHasReported(t *testing.T) {
+	r := newAgentRig(t, false, true)
+	local := client.Nodes(r.local)
+	create := func(name string) *corev1.Node {
+		return fixture.Create(t, local, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	create("listed")
+	seen := latest(t, client.Nodes(r.remote), client.Selector{})
+	await(t, "the watch", func() bool { return r.remote.Watching() == 1 })
+	create("watched")
+	create("n")
+	must(local.Modify(t.Context(), create("addressed"), "status", func(node *corev1.Node) {
+		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}}
+	}))
+	must(local.Modify(t.Context(), create("silent"), "status", func(node *corev1.Node) {
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+	}))
+	await(t, "its own and those with a status", func() bool { return seen("n") != nil && seen("addressed") != nil && seen("silent") != nil })
+	if seen("listed") != nil || seen("watched") != nil {
+		t.Errorf("it was sent %v and %v", seen("listed"), seen("watched"))
+	}
+}
+
+func TestAgentsShareTheLeanFormAndOthersGetTheWhole(t *testing.T) {
+	r := newAgentRig(t, false, false)
+	agent, second := latest(t, client.Nodes(r.remote), client.Selector{}), r.remote.Sibling(r, remote.Unmarshal)
+	other, own := latest(t, client.Nodes(second), client.Selector{}), latest(t, client.Nodes(r.remote), client.Selector{Fields: fields.OneTermEqualSelector("metadata.name", "n")})
+	await(t, "the watches", func() bool { return r.remote.Watching() == 2 && second.Watching() == 1 })
+	fixture.Create(t, client.Nodes(r.local), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{"rack": "1"}}})
+	await(t, "the Node", func() bool { return agent("n") != nil && other("n") != nil && own("n") != nil })
+	fixture.Same(t, "the label", []string{agent("n").Labels["rack"], other("n").Labels["rack"], own("n").Labels["rack"]}, []string{"", "", "1"})
 }
 
 func TestAfterALostHistoryOnlyWhatHasChangedIsSent(t *testing.T) {
