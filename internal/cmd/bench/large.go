@@ -33,10 +33,12 @@ type trial struct {
 	caller      *caller
 	nodes, pods int64
 	// judged is set at the size to which the limits apply.
-	judged  bool
-	joined  time.Duration
-	before  beforeDisruption
-	figures []figure
+	judged bool
+	// fillOnly ends it once the cluster is full.
+	fillOnly bool
+	joined   time.Duration
+	before   beforeDisruption
+	figures  []figure
 	// costs are compared between the sizes.
 	costs []figure
 }
@@ -45,15 +47,25 @@ func measureLarge(ctx context.Context, lan *site.Site, o options) ([]figure, err
 	if err := checkLikeness(ctx, lan, o); err != nil {
 		return nil, err
 	}
-	// The small size comes before and after, because a shared machine's speed drifts.
-	small, large, again := &trial{nodes: 100}, &trial{nodes: 1000, judged: true}, &trial{nodes: 100}
-	for _, t := range []*trial{small, large, again} {
+	// A shared machine's speed drifts, so the small size comes before and after. Its fill is short, and is
+	// repeated until those together take about as long as the large one.
+	const moreFills = 4
+	small, large := &trial{nodes: 100}, &trial{nodes: 1000, judged: true}
+	trials := []*trial{small, large, {nodes: 100}}
+	for range moreFills {
+		trials = slices.Concat([]*trial{{nodes: 100, fillOnly: true}}, trials, []*trial{{nodes: 100, fillOnly: true}})
+	}
+	for _, t := range trials {
 		if err := t.run(ctx, lan, o); err != nil {
 			return nil, fmt.Errorf("%d nodes: %w", t.nodes, err)
 		}
 	}
-	pool(small.figures, again.figures)
-	pool(small.costs, again.costs)
+	for _, t := range trials {
+		if t != small && t != large {
+			pool(small.figures, t.figures)
+			pool(small.costs, t.costs)
+		}
+	}
 	figures := slices.Concat(small.figures, large.figures)
 	for i, cost := range large.costs {
 		figures = append(figures, single("1000 nodes over 100: "+cost.name, "times", cost.samples[0]/median(small.costs[i].samples)).within(cost.limit))
@@ -95,9 +107,11 @@ func (t *trial) run(ctx context.Context, lan *site.Site, o options) error {
 	}
 	defer t.fleet.stop()
 	t.caller = &caller{api: t.Clientset, apps: applications(int(t.pods)), nodes: int(t.nodes)}
-	for _, step := range []func(context.Context) error{
-		t.enrol, t.fill, t.collect, t.churn, t.spread, t.collect, t.disrupt, t.touchPods, t.collect, t.schedule, t.judge,
-	} {
+	steps := []func(context.Context) error{t.enrol, t.fill}
+	if !t.fillOnly {
+		steps = append(steps, t.collect, t.churn, t.spread, t.collect, t.disrupt, t.touchPods, t.collect, t.schedule, t.judge)
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return fmt.Errorf("%w\nThe server's log:\n%s", err, t.Log())
 		}
@@ -110,6 +124,9 @@ func (t *trial) enrol(ctx context.Context) error {
 		if _, err := t.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("team-", i)}}, metav1.CreateOptions{}); err != nil {
 			return err
 		}
+	}
+	if _, err := t.fleet.tell(order{Expect: int(t.nodes)}); err != nil {
+		return err
 	}
 	began := time.Now()
 	_, err := t.fleet.tell(order{Join: int(t.nodes)})

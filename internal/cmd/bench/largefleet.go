@@ -18,6 +18,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"mini/internal/client"
@@ -35,6 +36,8 @@ const (
 	fleetVariable = "MINI_BENCH_FLEET"
 	// joiners is within the ten attempts that the server lets one address make at once.
 	joiners = 8
+	// heapForEachNode is what the fleet's heap comes to, garbage included.
+	heapForEachNode = 5 << 20
 )
 
 // fleet is the simulated nodes. They have a process of their own, on the server's host, so that a
@@ -59,8 +62,9 @@ type fleet struct {
 
 // order is a line of JSON to the fleet. The zero value only asks for the census that answers each.
 type order struct {
-	Join      int
-	Reconnect bool
+	// Expect and Join are numbers of nodes.
+	Expect, Join int
+	Reconnect    bool
 	// Hold has the nodes start no further pods.
 	Hold bool
 	// Collect runs the fleet's garbage collector.
@@ -106,6 +110,9 @@ func runFleet(tokenText string) error {
 		if o.Collect {
 			runtime.GC()
 		}
+		if o.Expect > 0 {
+			useHugePages(o.Expect * heapForEachNode)
+		}
 		if o.Join > 0 {
 			go f.grow(context.Background(), o.Join)
 		}
@@ -113,6 +120,14 @@ func runFleet(tokenText string) error {
 			return err
 		}
 	}
+}
+
+// useHugePages leaves the runtime a free stretch of them, if the kernel has any. A thousand agents in one address
+// space would otherwise spend the server's cores on misses of the TLB, which none has on a machine of its own.
+func useHugePages(bytes int) {
+	stretch := make([]byte, bytes)
+	_ = unix.Madvise(stretch, unix.MADV_HUGEPAGE)
+	runtime.GC()
 }
 
 func (f *fleet) grow(ctx context.Context, count int) {
