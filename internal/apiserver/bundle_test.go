@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,5 +31,25 @@ func TestAnAgentsPacedWatchesShareATurn(t *testing.T) {
 		expect("before the next", pods, nodes, services)
 		time.Sleep(paceInterval)
 		expect("after the next", pods, nodes, services, nodes)
+	})
+}
+
+func TestCohortsKeepThePace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const agents = 2*cohortSize + 1
+		busy := &pacer{last: time.Now()}
+		var served atomic.Int32
+		for range agents {
+			busy.inTurn(func() { served.Add(1) })
+		}
+		var got []int32
+		for _, turns := range []time.Duration{0, 1, cohortSize - 1, 1, cohortSize} {
+			time.Sleep(turns * paceInterval)
+			synctest.Wait()
+			got = append(got, served.Load())
+		}
+		if want := []int32{0, cohortSize, cohortSize, 2 * cohortSize, agents}; !slices.Equal(got, want) {
+			t.Errorf("served %v, want %v", got, want)
+		}
 	})
 }

@@ -76,6 +76,8 @@ const (
 	// Whatever else changes while an agent waits goes with it, so the work is bounded however busy the cluster.
 	paceBurst    = 1000
 	paceInterval = 2500 * time.Microsecond
+	// So many agents take their turns together, while what they are sent is in the processor's cache.
+	cohortSize = 16
 )
 
 // pacer gives turns to the agents that watch all Nodes, Services or EndpointSlices.
@@ -83,6 +85,8 @@ type pacer struct {
 	mu        sync.Mutex
 	last      time.Time
 	turnstile inflight.Turnstile
+	// open is the cohort that the next agent joins, if there is one.
+	open *[]func()
 }
 
 // pacerOf gives nil for a watch that gets every event, and at once.
@@ -106,10 +110,24 @@ func (p *pacer) inTurn(send func()) {
 		p.last = earliest
 	}
 	p.last = p.last.Add(paceInterval)
-	time.AfterFunc(p.last.Sub(now), func() {
-		p.turnstile.Pass()
+	if p.open == nil || len(*p.open) == cohortSize {
+		cohort := new([]func())
+		p.open = cohort
+		time.AfterFunc(p.last.Sub(now), func() { p.serve(cohort) })
+	}
+	*p.open = append(*p.open, send)
+}
+
+func (p *pacer) serve(cohort *[]func()) {
+	p.turnstile.Pass()
+	p.mu.Lock()
+	if p.open == cohort {
+		p.open = nil
+	}
+	p.mu.Unlock()
+	for _, send := range *cohort {
 		send()
-	})
+	}
 }
 
 // buffers are lent to answers while they are written, so that a quiet watch holds none.
