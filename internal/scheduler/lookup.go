@@ -19,6 +19,8 @@ type lookup struct {
 	// services and budgets are by namespace.
 	services map[string][]*corev1.Service
 	budgets  map[string][]budget
+	// shared has what the Services of a pod select together, by its namespace and labels.
+	shared map[string]labels.Set
 
 	// reserved gives the claim for a volume's name, and selected the node for a claim.
 	reserved map[string]types.UID
@@ -34,7 +36,7 @@ type budget struct {
 
 func newLookup(c client.Interface) *lookup {
 	return &lookup{
-		client: c, services: map[string][]*corev1.Service{}, budgets: map[string][]budget{},
+		client: c, services: map[string][]*corev1.Service{}, budgets: map[string][]budget{}, shared: map[string]labels.Set{},
 		reserved: map[string]types.UID{}, selected: map[types.UID]string{}, spent: map[types.UID]int32{},
 	}
 }
@@ -70,7 +72,18 @@ func (c *cycle) siblings() labels.Selector {
 	if c.siblingSelector != nil {
 		return c.siblingSelector
 	}
+	requirements, _ := selectorOf(c.controllerSelector()).Requirements()
+	c.siblingSelector = labels.SelectorFromValidatedSet(c.sharedByServices()).Add(requirements...)
+	return c.siblingSelector
+}
+
+// sharedByServices looks at a namespace's Services once for all the round's pods of one template.
+func (c *cycle) sharedByServices() labels.Set {
 	namespace := c.pod.Namespace
+	key := namespace + "/" + labels.Set(c.pod.Labels).String()
+	if shared, known := c.lookup.shared[key]; known {
+		return shared
+	}
 	services, known := c.lookup.services[namespace]
 	if !known {
 		if services = list(c, client.Services, namespace); c.err == nil {
@@ -83,9 +96,10 @@ func (c *cycle) siblings() labels.Selector {
 			shared = labels.Merge(shared, service.Spec.Selector)
 		}
 	}
-	requirements, _ := selectorOf(c.controllerSelector()).Requirements()
-	c.siblingSelector = labels.SelectorFromValidatedSet(shared).Add(requirements...)
-	return c.siblingSelector
+	if c.err == nil {
+		c.lookup.shared[key] = shared
+	}
+	return shared
 }
 
 func (c *cycle) controllerSelector() *metav1.LabelSelector {

@@ -65,6 +65,7 @@ func New(c client.Interface, config Config) reconcile.Runner {
 	if servicesMatter {
 		sources = append(sources, follow(s, client.Services(c), func(_, _ *corev1.Service) {
 			clear(s.lookup.services)
+			clear(s.lookup.shared)
 			state.wake(selectionChanged)
 		}))
 	}
