@@ -27,6 +27,7 @@ func Endpoints() *Kind {
 		ShortNames:          []string{"ep"},
 		Namespaced:          true,
 		New:                 func() Object { return &legacyEndpoints{} },
+		Resident:            true,
 		CreateOnUpdate:      true,
 		QualifiedFinalizers: true,
 		ValidateName:        apivalidation.NameIsDNSSubdomain,
