@@ -22,7 +22,7 @@ func fitHeadroom(ctx context.Context, memory int64) {
 		case <-nextCollection():
 		}
 		_, goal := readHeap()
-		if wanted := headroomPercent(int64(goal)*100/int64(100+percent), memory); wanted != percent {
+		if wanted := headroomPercent(int64(goal/2), memory); wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
@@ -32,7 +32,7 @@ func fitHeadroom(ctx context.Context, memory int64) {
 const (
 	// Beyond cachedHeap a collection mostly waits for memory, and each byte costs up to twice as much.
 	cachedHeap = 64 << 20
-	// roomyHeap is how large a heap may get for the sake of fewer collections.
+	// roomyHeap is how large a heap may get for the sake of fewer collections: with all else, the server stays within 1 GiB.
 	roomyHeap = 704 << 20
 )
 

@@ -1,6 +1,10 @@
 package footprint
 
-import "testing"
+import (
+	"runtime"
+	"runtime/debug"
+	"testing"
+)
 
 func TestHeadroomFitsTheHeapAndTheMachine(t *testing.T) {
 	for _, test := range []struct {
@@ -15,4 +19,17 @@ func TestHeadroomFitsTheHeapAndTheMachine(t *testing.T) {
 			t.Errorf("%d MiB among %d GiB may grow by %d%%, want %d", test.liveMiB, test.memoryGiB, got, test.want)
 		}
 	}
+}
+
+func TestTheGoalThatIsReadIgnoresTheHeadroom(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	live := make([]byte, 64<<20)
+	for _, percent := range []int{50, 100, 290} {
+		debug.SetGCPercent(percent)
+		runtime.GC()
+		if _, goal := readHeap(); goal < 128<<20 || goal > 140<<20 {
+			t.Errorf("at %d%%, 64 MiB give a goal of %d", percent, goal>>20)
+		}
+	}
+	runtime.KeepAlive(live)
 }

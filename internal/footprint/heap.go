@@ -86,11 +86,12 @@ func nextCollection() <-chan struct{} {
 	return done
 }
 
-// readHeap does without ReadMemStats, which would stop every goroutine.
+// readHeap does without ReadMemStats, which would stop every goroutine. It gives the goal as it would be
+// with Go's own headroom, so that it follows the live heap.
 func readHeap() (allocated, goal uint64) {
-	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/goal:bytes"}}
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/goal:bytes"}, {Name: "/gc/gogc:percent"}}
 	metrics.Read(samples)
-	return samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	return samples[0].Value.Uint64(), samples[1].Value.Uint64() / (100 + min(samples[2].Value.Uint64(), 1000)) * 200
 }
 
 // StayWithin has the collector work harder as the process nears the memory that it can have, unless GOMEMLIMIT is set.
