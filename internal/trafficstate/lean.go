@@ -30,14 +30,15 @@ func Lean(obj client.Object) client.Object {
 }
 
 // Placeholder is true of what is not worth sending to a node yet: an EndpointSlice that has never had an
-// endpoint, as each new Service's is, and another Node that has not reported. An agent skips versions, and
-// keeps none for good: no later version of a slice is one, and a Node that stays silent is given conditions.
+// endpoint, as each new Service's is, and another Node that has no status and no say in which nodes balance.
+// An agent that skips versions keeps no stale slice, since no later version is a placeholder. A Node
+// whose status is wiped stays as it was, until it reports again or is given up.
 func Placeholder(obj client.Object, node string) bool {
 	switch obj := obj.(type) {
 	case *discoveryv1.EndpointSlice:
 		return obj.Generation == 1 && len(obj.Endpoints) == 0
 	case *corev1.Node:
-		return len(obj.Status.Conditions) == 0 && len(obj.Status.Addresses) == 0 && obj.Name != node
+		return len(obj.Status.Conditions) == 0 && len(obj.Status.Addresses) == 0 && obj.Name != node && !Chooses(obj)
 	}
 	return false
 }

@@ -26,6 +26,7 @@ import (
 	"mini/internal/podstate"
 	"mini/internal/testenv/cluster"
 	"mini/internal/testenv/fixture"
+	"mini/internal/trafficstate"
 )
 
 // asNode is a node that may do everything, unless the authorizer is the nodes' own.
@@ -175,19 +176,22 @@ func TestAnotherNodeComesOnlyOnceItHasReported(t *testing.T) {
 	await(t, "the watch", func() bool { return r.remote.Watching() == 1 })
 	create("watched")
 	create("n")
+	fixture.Create(t, local, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "balancer", Labels: map[string]string{trafficstate.EnableLabel: "true"}}})
 	must(local.Modify(t.Context(), create("addressed"), "status", func(node *corev1.Node) {
 		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}}
 	}))
 	must(local.Modify(t.Context(), create("silent"), "status", func(node *corev1.Node) {
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 	}))
-	await(t, "its own and those with a status", func() bool { return seen("n") != nil && seen("addressed") != nil && seen("silent") != nil })
+	await(t, "those that matter", func() bool {
+		return seen("n") != nil && seen("balancer") != nil && seen("addressed") != nil && seen("silent") != nil
+	})
 	if seen("listed") != nil || seen("watched") != nil {
 		t.Errorf("it was sent %v and %v", seen("listed"), seen("watched"))
 	}
 }
 
-func TestAgentsShareTheLeanFormAndOthersGetTheWhole(t *testing.T) {
+func TestAgentsGetAllNodesLeanAndTheirOwnWhole(t *testing.T) {
 	r := newAgentRig(t, false, false)
 	agent, second := latest(t, client.Nodes(r.remote), client.Selector{}), r.remote.Sibling(r, remote.Unmarshal)
 	other, own := latest(t, client.Nodes(second), client.Selector{}), latest(t, client.Nodes(r.remote), client.Selector{Fields: fields.OneTermEqualSelector("metadata.name", "n")})
