@@ -17,7 +17,7 @@ KUBECTL_VERSION := $(shell sed -n 's|.*k8s.io/kubectl v0\(\S*\).*|v1\1|p' $(KUBE
 KUBECTL_STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
 	-X $p.gitVersion=$(KUBECTL_VERSION) -X $p.gitMajor=1 -X $p.gitMinor=$(word 2,$(subst ., ,$(KUBECTL_VERSION))))
 # gzip would leave the binary 4 MB larger. An earlier build's copy in that format would be embedded too.
-PACK = rm -f $(PROGRAMS)/*.gz; zstd -19 -q -f $< -o $@ && touch $@
+PACK = rm -f $(PROGRAMS)/*.gz; zstd -19 -T0 -q -f $< -o $@ && touch $@
 ARCHES ?= amd64 arm64 arm
 PREFIX ?= /usr/local
 # Where dist/ will be published. Scripts read it from the environment, so that it stays text.
@@ -25,9 +25,10 @@ export URL
 comma := ,
 ARCH_LIST = $(subst $(comma), ,$(ARCHES))
 CROSS = scripts/cross $* "$(TOOLS)"
-UNIT_PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /e2e -e /differential)
+# The benchmark's one test runs with the end-to-end tests, so that the race detector needs no build of client-go's clientset.
+UNIT_PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /e2e -e /differential -e /cmd/bench)
 
-.PHONY: build install dist test lint test-unit test-e2e test-differential test-etcd test-faults test-vm bench demo demo-stop generate clean setup-build setup-images setup-test setup-bench setup-dist setup-vm FORCE
+.PHONY: build install dist test lint test-unit test-e2e test-differential test-etcd test-faults test-vm bench demo demo-stop generate clean setup-and-compile setup-build setup-images setup-test setup-bench setup-dist setup-vm FORCE
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PRECIOUS: bin/release/%/keeper bin/release/%/kubectl bin/release/%.zst
@@ -68,7 +69,11 @@ bin/release/%/kubectl: $(wildcard $(KUBECTL)/*) | bin/release/%/keeper
 bin/release/%.zst: bin/release/%
 	$(PACK)
 
-test: setup-test lint test-unit test-e2e
+test: setup-and-compile lint test-unit test-e2e
+
+# Installing mostly waits, so the libraries are compiled meanwhile.
+setup-and-compile: setup-build
+	GOGC=400 go build ./... & if scripts/setup test "$(TOOLS)"; then wait $$!; else kill $$! 2>/dev/null; exit 1; fi
 
 # With empty caches most of the time goes into analysing dependencies, and much of that into collecting
 # garbage. For kubectl's few lines, the linters that would analyse all of Kubernetes' are left out.
@@ -86,7 +91,7 @@ bin/parts/operator: FORCE | setup-build
 	go build -ldflags '-s -w' -o $@ ./internal/cmd/operator
 
 test-e2e: setup-test build bin/parts/operator
-	go test -count=1 -vet=off -timeout 20m ./internal/e2e/...
+	go test -count=1 -vet=off -timeout 20m ./internal/e2e/... ./internal/cmd/bench
 
 # The tests of rollouts and of several nodes with each server on etcd, and then the loss of a leader ten times.
 ETCD_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z]*\).*/\1/p' $(addprefix internal/e2e/,rollout_test.go agents_test.go services_test.go streams_test.go webhooks_test.go) | paste -sd '|')

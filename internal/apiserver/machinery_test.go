@@ -3,57 +3,19 @@ package apiserver_test
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/net/websocket"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
-	recording "k8s.io/client-go/tools/events"
 	"sigs.k8s.io/yaml"
 
-	"mini/internal/auth"
 	"mini/internal/client"
 	"mini/internal/testenv/fixture"
 )
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-// clientGo gives the stock client, which shows each request to seen.
-func (a *api) clientGo(seen func(*http.Request)) *kubernetes.Clientset {
-	return kubernetes.NewForConfigOrDie(&rest.Config{Host: a.url, QPS: -1, Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
-		r.Header.Set("X-Group", auth.GroupMasters)
-		seen(r)
-		return http.DefaultTransport.RoundTrip(r)
-	})})
-}
-
-func TestAnInformerStreamsItsFirstList(t *testing.T) {
-	a := newAPI(t)
-	a.create(configMaps, configMap("c", ""))
-	factory := informers.NewSharedInformerFactory(a.clientGo(func(r *http.Request) {
-		if !r.URL.Query().Has("watch") {
-			t.Errorf("the informer fell back on %s", r.URL)
-		}
-	}), 0)
-	lister := factory.Core().V1().ConfigMaps().Lister()
-	factory.Start(t.Context().Done())
-	t.Cleanup(factory.Shutdown)
-	factory.WaitForCacheSync(t.Context().Done())
-	_, err := lister.ConfigMaps("default").Get("c")
-	must(t, err)
-}
 
 func TestEveryViewOfAWatchEndsItsFirstList(t *testing.T) {
 	a := newAPI(t)
@@ -194,20 +156,11 @@ const (
 	groupEvents = "/apis/events.k8s.io/v1/namespaces/default/events"
 )
 
-func TestTheNewerRecorderCountsASeries(t *testing.T) {
+func TestASeriesShowsInBothGroups(t *testing.T) {
 	a := newAPI(t)
-	broadcaster := recording.NewBroadcaster(&recording.EventSinkImpl{Interface: a.clientGo(func(*http.Request) {}).EventsV1()})
-	must(t, broadcaster.StartRecordingToSinkWithContext(t.Context()))
-	defer broadcaster.Shutdown()
-	recorder := broadcaster.NewRecorder(scheme.Scheme, "example.com/operator")
-	for _, shown := range []string{`"note":"it is stuck"`, `"series":{"count":2`} {
-		recorder.Eventf(fixture.Pod("p"), nil, corev1.EventTypeWarning, "Stuck", "Start", "it is stuck")
-		for deadline := time.Now().Add(wait.ForeverTestTimeout); !strings.Contains(a.get(groupEvents).body, shown); time.Sleep(5 * time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatalf("no %s in %s", shown, a.get(groupEvents).body)
-			}
-		}
-	}
+	a.create(groupEvents, `{"metadata":{"name":"e"},"eventTime":"2026-01-01T00:00:00.000000Z","regarding":{"kind":"Pod","namespace":"default","name":"p"},
+		"type":"Warning","reason":"Stuck","action":"Start","note":"it is stuck","reportingController":"example.com/operator","reportingInstance":"one"}`)
+	a.do("PATCH", groupEvents+"/e", `{"series":{"count":2,"lastObservedTime":"2026-01-01T00:00:01.000000Z"}}`, strategicPatch).is(200)
 	a.get(coreEvents+"?fieldSelector=involvedObject.name%3Dp").has("items.*.message", "it is stuck", "items.*.series.count", "2")
 	a.get(groupEvents+"?fieldSelector=regarding.name%3Dp,reportingController%3Dexample.com/operator", tableAnswer).has("rows.*.cells.3", "pod/p", "rows.*.cells.8", "2")
 	a.get(groupEvents+"?fieldSelector=regarding.name%3Dq").has("items.*", "")

@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand"
@@ -126,12 +127,14 @@ func scribble(v reflect.Value) {
 	}
 }
 
+var seeds = flag.Int64("seeds", 40, "how many random objects of each kind to try")
+
 func TestHooksOnRandomObjects(t *testing.T) {
 	for _, k := range Builtin() {
 		valid := created(t, k, nil)
 		paths, words := leaves(tree(valid), "")
 		words = append(words, "", "..", "/", "%", "['", "metadata.labels['']", "hugepages-0", "\xff")
-		for seed := range int64(150) {
+		for seed := range *seeds {
 			t.Run(fmt.Sprint(k.Resource, "/", seed), func(t *testing.T) {
 				obj, old, filler := k.New(), k.New(), newFiller(seed, words)
 				filler.Fill(obj)

@@ -55,8 +55,13 @@ func parsed(t *testing.T, gv schema.GroupVersion) *spec3.OpenAPI {
 }
 
 func TestDocumentHasWhatKubectlLooksFor(t *testing.T) {
+	documents := map[schema.GroupVersion]*spec3.OpenAPI{}
 	for _, k := range kinds.Builtin() {
-		doc := parsed(t, k.GVK.GroupVersion())
+		gv := k.GVK.GroupVersion()
+		if documents[gv] == nil {
+			documents[gv] = parsed(t, gv)
+		}
+		doc := documents[gv]
 		root := doc.Components.Schemas[must(modelOf(k)).name]
 		var gvks []metav1.GroupVersionKind
 		if err := root.Extensions.GetObject(gvkExtension, &gvks); err != nil || len(gvks) != 1 || schema.GroupVersionKind(gvks[0]) != k.GVK {
