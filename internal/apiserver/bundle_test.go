@@ -43,8 +43,8 @@ func TestCohortsKeepThePace(t *testing.T) {
 			busy.inTurn(func() { served.Add(1) })
 		}
 		var got []int32
-		for _, turns := range []time.Duration{0, 1, cohortSize - 1, 1, cohortSize} {
-			time.Sleep(turns * paceInterval)
+		for _, turns := range []int{0, 1, cohortSize - 1, 1, cohortSize} {
+			time.Sleep(time.Duration(turns) * paceInterval)
 			synctest.Wait()
 			got = append(got, served.Load())
 		}
