@@ -104,18 +104,15 @@ func measureFailover(ctx context.Context, lan *site.Site, o options) ([]figure, 
 	}
 	resumed := figure{name: "Controllers resume after the leader's host is lost", unit: "s"}
 	for round := range failovers {
-		leader := -1
-		err := poll(ctx, func(ctx context.Context) bool {
-			leader = slices.IndexFunc(servers, func(c *cluster) bool {
-				page, _ := c.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-				return strings.Contains(string(page), "\nmini_leader 1\n") && strings.Contains(string(page), "\nmini_servers 3\n")
-			})
-			return leader >= 0
-		})
-		if err != nil {
-			return nil, fmt.Errorf("no server leads all three: %w", err)
+		// Who leads is asked again once the last round's host has settled in.
+		if _, err := leaderOf(ctx, servers); err != nil {
+			return nil, err
 		}
 		time.Sleep(settle)
+		leader, err := leaderOf(ctx, servers)
+		if err != nil {
+			return nil, err
+		}
 		began := time.Now()
 		err = errors.Join(servers[leader].Plug(false), awaitControllers(ctx, servers[(leader+1)%len(servers)], fmt.Sprint("after-", round)))
 		resumed.add(0, time.Since(began).Seconds())
@@ -124,6 +121,20 @@ func measureFailover(ctx context.Context, lan *site.Site, o options) ([]figure, 
 		}
 	}
 	return []figure{resumed, single("The slowest of those", "s", slices.Max(resumed.samples)).within(atMost(10))}, nil
+}
+
+// leaderOf waits until a server leads all three.
+func leaderOf(ctx context.Context, servers []*cluster) (leader int, err error) {
+	if err = poll(ctx, func(ctx context.Context) bool {
+		leader = slices.IndexFunc(servers, func(c *cluster) bool {
+			page, _ := c.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+			return strings.Contains(string(page), "\nmini_leader 1\n") && strings.Contains(string(page), "\nmini_servers 3\n")
+		})
+		return leader >= 0
+	}); err != nil {
+		err = fmt.Errorf("no server leads all three: %w", err)
+	}
+	return leader, err
 }
 
 func awaitControllers(ctx context.Context, c *cluster, name string) error {
